@@ -1,0 +1,63 @@
+"""K-Means, and how many clusters there are and how good they are, at any size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from scalek import metrics, plot
+    from scalek.files import open_data
+    from scalek.kmeans import KMeans, load_model
+    from scalek.metrics.describe import describe_clusters
+    from scalek.selection import Sweep, choose_k
+    from scalek.settings import config
+    from scalek.silhouette import (
+        SilhouetteDetails,
+        SilhouetteEstimate,
+        estimate_silhouette,
+        silhouette_details,
+        silhouette_samples,
+        silhouette_score,
+    )
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "KMeans",
+    "SilhouetteDetails",
+    "SilhouetteEstimate",
+    "Sweep",
+    "choose_k",
+    "config",
+    "describe_clusters",
+    "estimate_silhouette",
+    "load_model",
+    "metrics",
+    "open_data",
+    "plot",
+    "silhouette_details",
+    "silhouette_samples",
+    "silhouette_score",
+]
+
+_HOMES = {
+    "KMeans": "kmeans",
+    "load_model": "kmeans",
+    "Sweep": "selection",
+    "choose_k": "selection",
+    "config": "settings",
+    "describe_clusters": "metrics.describe",
+    "open_data": "files",
+} | {name: "silhouette" for name in __all__ if "silhouette" in name.lower()}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: scikit-learn and Numba take a second, which `--help` need not pay."""
+    if name not in __all__:
+        raise AttributeError(f"module 'scalek' has no attribute {name!r}")
+    module = import_module(f"scalek.{_HOMES.get(name, name)}")
+    globals()[name] = getattr(module, name) if name in _HOMES else module
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

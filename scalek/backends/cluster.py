@@ -1,0 +1,45 @@
+"""Reach a Dask cluster, and check that it can run scalek."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from scalek import __version__
+
+_checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
+
+
+def connect(address: str) -> Any:
+    """A client, with TLS as Dask's configuration sets it."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ImportError(
+            "a scheduler needs distributed: install scalek with its distributed extra"
+        ) from error
+    return Client(address)
+
+
+def require_scalek(client: Any) -> None:
+    """Raise if the scheduler or a worker lacks this version, which a task would report obscurely."""
+
+    def version() -> str:  # Nested, so that it is sent as code and needs no scalek to arrive.
+        try:
+            return __import__("scalek").__version__
+        except ImportError:
+            return "none"
+
+    workers = set(client.nthreads())
+    if client in _checked and workers <= _checked[client]:
+        return
+    found = {"the scheduler": client.run_on_scheduler(version)}
+    found |= {
+        f"the worker at {address}": answer
+        for address, answer in client.run(version, on_error="ignore").items()
+    }
+    for place, answer in found.items():
+        if answer != __version__:
+            has = "does not have scalek" if answer == "none" else f"has scalek {answer}"
+            raise RuntimeError(
+                f"{place} {has}, and this program has scalek {__version__}: install the same version there"
+            )
+    _checked[client] = workers

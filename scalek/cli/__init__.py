@@ -1,0 +1,42 @@
+"""The ``scalek`` command."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+
+from scalek.cli.arguments import parse
+
+_USERS_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command. Returns its exit status."""
+    arguments = parse(argv)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
+            from scalek.cli import commands  # Slow, so `--help` does without.
+
+            commands.run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        print("scalek: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # The reader has left, as `head` does. Python would complain at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except _USERS_ERRORS as error:
+        _complain("error", error)
+        return 1
+    return 0
+
+
+def printable(text: object) -> str:
+    """One line in which a file's text cannot act on the terminal."""
+    line = " ".join(str(text).split())
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in line)
+
+
+def _complain(kind: str, message: object) -> None:
+    print(f"scalek: {kind}: {printable(message) or type(message).__name__}", file=sys.stderr)

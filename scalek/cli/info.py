@@ -1,0 +1,48 @@
+"""What can run on this machine."""
+
+import platform
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any
+
+from scalek import __version__
+from scalek.kernels.cpu.tiles import instruction_set
+from scalek.kernels.devices import gpu_names, require_gpu
+from scalek.settings import current
+
+_PACKAGES = (
+    "numpy",
+    "numba",
+    "dask",
+    "distributed",
+    "xarray",
+    "zarr",
+    "h5py",
+    "netCDF4",
+    "rioxarray",
+)
+
+
+def describe_machine() -> dict[str, Any]:
+    name, bits = instruction_set()
+    try:
+        require_gpu("cupy")
+        gpus, gpu_backends = gpu_names(), ["cupy", "dask-cupy"]
+    except (ImportError, RuntimeError) as error:
+        gpus, gpu_backends = [f"none ({error})"], []
+    return {
+        "scalek": __version__,
+        "python": platform.python_version(),
+        "backends": ", ".join(["numpy", "dask", *gpu_backends]),
+        "threads": current().n_threads,
+        "cpu kernels": f"tuned, for {name}",
+        "vector bits": bits,
+        "gpus": ", ".join(gpus),
+        "gpu kernels": "portable",
+    } | {package: _version(package) for package in _PACKAGES}
+
+
+def _version(package: str) -> str:
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return "not installed"

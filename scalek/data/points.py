@@ -1,0 +1,161 @@
+"""The first pass: check the values, measure them, and fix the space that distances use."""
+
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from scalek.checks import one_of
+from scalek.data.loading import explain_bad_values
+from scalek.data.table import Table
+from scalek.kernels.block import Block, Host, Projection, Space
+from scalek.kernels.records import Moments
+from scalek.lazy import lazy
+
+SCALES = (None, "standard", "minmax")
+_PILOT_ROWS = 2048
+_JITTER = np.random.default_rng(0).random(_PILOT_ROWS)
+
+# Outside these magnitudes, squares overflow or vanish.
+_SAFE = {np.dtype(np.float32): (1e-11, 1e14), np.dtype(np.float64): (1e-140, 1e140)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Points(Table):
+    """A table whose values are known to be sound."""
+
+    sizes: Host  # Rows of each block that are not omitted.
+    block_weights: Host  # (blocks, 1)
+    summary: Moments  # Of all points as one cluster.
+    pilot: Host  # A few rows from all over the table, in their own units, if they were asked for.
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def n_omitted(self) -> int:
+        return self.edges[-1] - self.n_rows
+
+    @lazy
+    def by_cluster(self) -> "Census":
+        """Of labelled points, measured in one pass."""
+        return census(self, len(self.classes))
+
+    @property
+    def origin(self) -> Host:
+        """Zero, or the nearest that the data comes to it. Sums taken from here stay precise."""
+        return np.clip(0.0, self.summary.low, self.summary.high).astype(self.space.dtype)
+
+
+def survey(
+    table: Table,
+    scale: str | Space | None = None,
+    projection: Projection = None,
+    pilot: bool = False,
+) -> Points:
+    """Read the table once, or twice for a projection. `scale` may be a model's own space."""
+    if not isinstance(scale, Space):
+        one_of("scale", scale, SCALES)
+    points = _measure(table, _pilot_rows(table.edges[-1]) if pilot else None)
+    space = _space(points.summary, table.space, scale)
+    if projection is not None:
+        projected = replace(table, space=replace(space, projection=projection))
+        return replace(_measure(projected, None), pilot=points.pilot)
+    if space is table.space:
+        return points
+    return replace(points, space=space, summary=_rescaled(points.summary, space))
+
+
+class Census(NamedTuple):
+    """The result of measuring some blocks."""
+
+    sizes: Host  # (blocks,)
+    weights: Host  # (blocks, clusters)
+    moments: Moments
+    rows: Host
+
+    def merge(self, other: "Census") -> "Census":
+        sizes, weights, rows = (np.concatenate([self[i], other[i]]) for i in (0, 1, 3))
+        return Census(sizes, weights, self.moments.merge(other.moments), rows)
+
+
+def census(table: Table, n_clusters: int | None = None, wanted: Host | None = None) -> Census:
+    """Measure by cluster, or all rows as one, and take those of the input rows `wanted` that count."""
+
+    def task(block: Block) -> Census:
+        with np.errstate(invalid="ignore", over="ignore"):
+            moments = block.kernels.moments(
+                block if n_clusters else block._replace(codes=None), n_clusters or 1
+            )
+        if not np.isfinite(moments.squares).all():
+            explain_bad_values(block)
+            raise ValueError("X or its weights hold values too large to square")
+        rows = (
+            moments.means[:0]
+            if wanted is None
+            else block.kernels.take(block, _among(block, wanted))
+        )
+        return Census(np.array([block.n_rows]), moments.weights[None], moments, rows)
+
+    return table.fold(task, Census.merge)
+
+
+def _pilot_rows(n_rows: int) -> Host:
+    """One row from each of some equal stretches. The jitter keeps clear of periodic data."""
+    if n_rows <= _PILOT_ROWS:
+        return np.arange(n_rows)
+    return ((np.arange(_PILOT_ROWS) + _JITTER) * (n_rows / _PILOT_ROWS)).astype(np.intp)
+
+
+def _among(block: Block, wanted: Host) -> Host:
+    length = block.n_rows if block.kept is None else len(block.kept)
+    local = wanted[slice(*wanted.searchsorted([block.start, block.start + length]))] - block.start
+    if block.kept is not None:
+        local = (block.kept.cumsum() - 1)[local[block.kept[local]]]
+    return local if block.weights is None else local[block.weights[local] > 0]
+
+
+def _measure(table: Table, pilot: Host | None) -> Points:
+    sizes, weights, summary, rows = census(table, wanted=pilot)
+    if not sizes.any():
+        raise ValueError(f"all {table.edges[-1]:,} rows are omitted: each lacks a value or a label")
+    if summary.counts[0] == 0:
+        raise ValueError("every sample_weight is zero, and at least one must be positive")
+    return Points(
+        **{field.name: getattr(table, field.name) for field in fields(Table)},
+        sizes=sizes,
+        block_weights=weights,
+        summary=summary,
+        pilot=rows,
+    )
+
+
+def _space(raw: Moments, plain: Space, scale: str | Space | None) -> Space:
+    ranges, largest = raw.high - raw.low, max(-raw.low.min(), raw.high.max())
+    spread = ranges[ranges > 0]
+    tiny, huge = _SAFE[np.dtype(np.float64)]
+    if largest > huge or (len(spread) and spread.max() < tiny):
+        raise ValueError(
+            f"X is outside the magnitudes {tiny} to {huge}, so its squares are lost: rescale it"
+        )
+    tiny, huge = _SAFE[plain.dtype]
+    if largest > huge or spread.min(initial=np.inf) < tiny:
+        plain = plain.precise
+    if scale is None:
+        return plain
+    if isinstance(scale, Space):
+        return scale if plain.dtype == np.float32 else scale.precise
+    shift, unit = (
+        (raw.means[0], np.sqrt(raw.variances[0])) if scale == "standard" else (raw.low, ranges)
+    )
+    factor = 1 / np.where((ranges > 0) & (unit > 0), unit, 1)
+    # Rounded now, the scaling is the same whichever float width later data has.
+    return Space(plain.dtype, *np.array([shift, factor], plain.dtype).astype(np.float64))
+
+
+def _rescaled(raw: Moments, space: Space) -> Moments:
+    means, low, high = (
+        (values - space.shift) * space.factor for values in (raw.means, raw.low, raw.high)
+    )
+    return raw._replace(means=means, squares=raw.squares * space.factor**2, low=low, high=high)

@@ -1,0 +1,77 @@
+"""Decide from a table's first rows which columns are features."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from scalek.files.request import Request, find_column
+from scalek.kernels.block import Host
+
+SPARSE = ("empty", "mostly empty")
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|idx|key|no|nr)\.?$|^(index|row|unnamed: \d+|__index_level_\d+__)$"
+    r"|^(row|sample|serial|record|case)[\W_]?(number|num|index)$|^(customer|user|row)id$)|[a-z](ID|Id)$"
+)
+_LEAST_COUNTER = 8
+
+
+class Selection(NamedTuple):
+    """Columns by position."""
+
+    features: list[int]
+    extras: dict[str, int]
+    skipped: dict[int, str]
+
+
+def select(names: Sequence[str], samples: Sequence[Host | str], request: Request) -> Selection:
+    """`samples` holds each column's first values with NaN for gaps, or why it has no numbers."""
+    extras = {name: find_column(name, names) for name in request.extras}
+    if request.columns is not None:
+        features = list(dict.fromkeys(find_column(name, names) for name in request.columns))
+        for column in features:
+            if isinstance(reason := samples[column], str) and reason not in SPARSE:
+                raise ValueError(f"column {names[column]!r} holds {reason}, not plain numbers")
+        return Selection(features, extras, {})
+    others = [column for column in range(len(names)) if column not in extras.values()]
+    reasons = {column: _reason_to_skip(names[column], samples[column]) for column in others}
+    skipped = {column: reason for column, reason in reasons.items() if reason}
+    if len(skipped) == len(others):
+        listed = ", ".join(
+            f"{names[column]!r} ({reason})" for column, reason in list(skipped.items())[:10]
+        )
+        raise ValueError(f"no column holds features: {listed or 'there are none left'}")
+    return Selection([column for column in others if column not in skipped], extras, skipped)
+
+
+def confirm_sparse(
+    selection: Selection, names: Sequence[str], filled_share: Callable[[int], float]
+) -> None:
+    """Refuse to skip a column that only began empty."""
+    for column, reason in selection.skipped.items():
+        if reason in SPARSE and filled_share(column) >= 0.5:
+            raise ValueError(
+                f"column {names[column]!r} is {reason} in the first rows but not later: "
+                "name the features with --columns"
+            )
+
+
+def as_table(matrix: Any, names: Sequence[str]) -> Any:
+    """An xarray object keeps the names, marks gaps with NaN, and does not copy."""
+    import xarray as xr
+
+    return xr.DataArray(matrix, {"column": np.array(names, str)}, ("row", "column"))
+
+
+def _reason_to_skip(name: str, sample: Host | str) -> str | None:
+    if isinstance(sample, str):
+        return sample
+    values = sample[~np.isnan(sample)]
+    if 2 * len(values) < len(sample):
+        return "mostly empty" if len(values) else "empty"
+    if (values != np.round(values)).any():
+        return None
+    if len(values) >= _LEAST_COUNTER and values[0] in (0, 1) and (np.diff(values) == 1).all():
+        return "a row counter"
+    return "an ID" if _ID_NAME.search(name) else None

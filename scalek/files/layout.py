@@ -1,0 +1,208 @@
+"""Find the table of numbers in the first rows of a text file.
+
+General CSV sniffers look for rows of equal length, and can be wrong without a sign: they split
+``1,5;2,5`` at the commas, or skip the rows above a ragged one. Knowing that the table holds
+numbers settles these cases, and whatever it does not settle is refused.
+"""
+
+import csv
+import re
+from collections import Counter
+from typing import NamedTuple
+
+import numpy as np
+
+from scalek.files.request import Request
+from scalek.kernels.block import Host
+
+GAPS = [
+    "",
+    "NA",
+    "N/A",
+    "n/a",
+    "na",
+    "#N/A",
+    "NaN",
+    "nan",
+    "NAN",
+    "NULL",
+    "null",
+    "None",
+    "<NA>",
+    "?",
+]
+_GAPS = frozenset(GAPS)
+_SEPARATORS = ["\t", ";", "|", ","]
+_NUMBER = re.compile(
+    r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII
+)
+_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_DECORATED = re.compile(
+    r"[$€£¥]?\s?[+\-\u2212]?\d[\d\s.,']*\s?(%|[$€£¥]|\s[^\W\d]{1,4}|[kcm]?[gm])?"
+)
+_PREAMBLE_ROWS = 50
+_PROBED_CELLS = 20_000
+
+
+class Layout(NamedTuple):
+    """How a text file holds its table."""
+
+    separator: str
+    decimal: str
+    skip: int  # Lines above the first row of data.
+    names: list[str]
+    samples: list[Host | str]  # As `scalek.files.columns.select` takes them.
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    end: int  # The number of its last line.
+
+
+def find_layout(lines: list[str], request: Request) -> Layout:
+    separator = request.separator or _separator(lines)
+    rows = _split(lines, separator)
+    if not rows:
+        raise ValueError("the file is empty")
+    width = _usual_width(rows)
+    n_above, header = _find_header(rows, width, request.header)
+    body = [row.cells for row in rows[n_above:] if len(row.cells) == width]
+    if not body:
+        raise ValueError("the file has no rows of data")
+    columns = [list(column) for column in zip(*body, strict=True)]
+    decimal = request.decimal or _decimal(columns, separator)
+    names = _names(header, columns, separator if request.separator is None else None)
+    skip = rows[n_above - 1].end if n_above else 0
+    return Layout(separator, decimal, skip, names, [_sample(column) for column in columns])
+
+
+def _split(lines: list[str], separator: str) -> list[_Row]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ")
+    rows = (_Row([cell.strip() for cell in cells], reader.line_num) for cells in reader)
+    return [row for row in rows if any(row.cells)]
+
+
+def _usual_width(rows: list[_Row]) -> int:
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def _is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def _is_word(cell: str) -> bool:
+    return cell not in _GAPS and not _is_number(cell)
+
+
+def _separator(lines: list[str]) -> str:
+    """The one that makes the largest share of cells into numbers."""
+
+    def merit(separator: str) -> float:
+        rows = _split(lines[: 4 * _PREAMBLE_ROWS], separator)
+        width = _usual_width(rows) if rows else 0
+        cells = [
+            cell
+            for row in rows
+            if len(row.cells) == width
+            for cell in row.cells
+            if cell not in _GAPS
+        ]
+        cells = cells[-_PROBED_CELLS:]
+        return sum(map(_is_number, cells)) / len(cells) if width > 1 else -1
+
+    merits = {separator: merit(separator) for separator in _SEPARATORS}
+    best = max(merits, key=merits.__getitem__)
+    return best if merits[best] >= 0 else " " if merit(" ") > 0.5 else ","
+
+
+def _find_header(rows: list[_Row], width: int, wanted: bool | None) -> tuple[int, list[str] | None]:
+    """How many rows are above the data, and which of them holds the names."""
+    late = [row.cells for row in rows if len(row.cells) == width][-_PREAMBLE_ROWS:]
+    numeric = [
+        j for j in range(width) if _mostly_numbers([cells[j] for cells in late[len(late) > 1 :]])
+    ]
+    n_above, candidates = 0, []
+    for position, (cells, _) in enumerate(rows[:_PREAMBLE_ROWS]):
+        values = [cells[j] for j in numeric if j < len(cells)]
+        n_words, n_numbers = sum(map(_is_word, values)), sum(map(_is_number, values))
+        if n_numbers > n_words and 2 * n_numbers > len(numeric):
+            if (
+                len(cells) == width
+                and not candidates
+                and (wanted or _counts_up(values, late, numeric))
+            ):
+                n_above, candidates = position + 1, [cells]
+            break
+        if n_words and len(cells) >= width - 1:
+            n_above = position + 1
+            candidates.append(cells)
+        elif len(cells) != width and not n_numbers and not candidates:  # A title.
+            n_above = position + 1
+    if not numeric:  # Only labels, under a name unless that is one of them.
+        named = wanted or all(row.cells != rows[0].cells for row in rows[1:])
+        n_above, candidates = int(named), [rows[0].cells] * named
+    if wanted is False:
+        return next(i for i, row in enumerate(rows) if len(row.cells) == width), None
+    # Above the names there may be a title or groups, and below them units: all are less varied.
+    return n_above, max(
+        reversed(candidates), key=lambda cells: len(set(cells) - {""}), default=None
+    )
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    n_numbers = sum(map(_is_number, cells))
+    return n_numbers > 0 and n_numbers >= sum(map(_is_word, cells))
+
+
+def _counts_up(values: list[str], late: list[list[str]], numeric: list[int]) -> bool:
+    """Whether a first row of numbers is names, such as 0, 1, 2 or 2019, 2020, 2021."""
+    names = [value for value in values if _is_number(value)]
+    if not all(map(str.isdecimal, names)) or (np.diff([int(name) for name in names]) != 1).any():
+        return False
+    whole = all(cells[j].isdecimal() for cells in late for j in numeric)
+    years = len(names) > 1 and 1800 < int(names[0]) < 2200
+    return (names[0] == "0" or years) and len(names) >= (4 if whole else 2)
+
+
+def _decimal(columns: list[list[str]], separator: str) -> str:
+    numbers = [cell for column in columns for cell in column[:200] if _is_number(cell)]
+    commas = [cell for cell in numbers if "," in cell]
+    if len(commas) < sum("." in cell for cell in numbers) or not (commas or separator == ";"):
+        return "."
+    if commas and separator != ";" and all(map(_THOUSANDS.fullmatch, commas)):
+        raise ValueError(
+            f"the comma in {commas[0]!r} may mark decimals or thousands: pass --decimal , for "
+            "decimals, or save the file without thousands separators"
+        )
+    return ","
+
+
+def _names(
+    header: list[str] | None, columns: list[list[str]], guessed_separator: str | None
+) -> list[str]:
+    names = list(header or [])
+    if len(names) == len(columns) - 1 and names and any(columns[-1]):
+        if guessed_separator == "," and len(names) == 1 and all(map(str.isdecimal, columns[-1])):
+            raise ValueError(
+                "the file may hold one column with decimal commas, or two columns: say which with "
+                "--separator ';' or --separator , --no-header"
+            )
+        names.insert(0, "row")  # R writes no name above its row names.
+    names = (names + [""] * len(columns))[: len(columns)]
+    seen: Counter[str] = Counter()
+    for position, name in enumerate(names):
+        seen[name] += 1
+        names[position] = (
+            str(position) if not name else name if seen[name] == 1 else f"{name}.{seen[name] - 1}"
+        )
+    return names
+
+
+def _sample(cells: list[str]) -> Host | str:
+    """A column with a few stray words counts as numbers, so that reading it names them."""
+    words = [cell for cell in cells if _is_word(cell)]
+    if not words or _mostly_numbers(cells):
+        return np.array(
+            [float(cell.replace(",", ".")) if _is_number(cell) else np.nan for cell in cells]
+        )
+    return "numbers with units or separators" if all(map(_DECORATED.fullmatch, words)) else "text"

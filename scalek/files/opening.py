@@ -1,0 +1,142 @@
+"""Pick the reader for a path."""
+
+import csv
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from scalek.files.request import Contents, Request, extension, find_column
+
+# Any other extension is read as delimited text. Readers are imported on use, as they are slow to.
+_READERS = {
+    ".npy": "arrays.read_npy",
+    ".zarr": "arrays.read_zarr",
+    **dict.fromkeys([".h5", ".hdf5", ".hdf"], "arrays.read_hdf5"),
+    **dict.fromkeys([".nc", ".nc4", ".cdf"], "arrays.read_netcdf"),
+    **dict.fromkeys([".tif", ".tiff"], "arrays.read_geotiff"),
+    **dict.fromkeys([".parquet", ".pq"], "parquet.read_parquet"),
+}
+_UNREADABLE = (".xlsx", ".xls", ".ods", ".npz", ".json", ".pkl", ".feather")
+_SAMPLES = ("iris", "digits", "wine")
+
+
+def open_data(
+    path: str | os.PathLike[str],
+    *,
+    columns: Sequence[str] | None = None,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | None = None,
+) -> Any:
+    """Open a file as something that scalek takes for `X`, without loading it into memory.
+
+    Parameters
+    ----------
+    path : str or path
+        CSV or TSV (also compressed), Parquet (a file, folder or glob), .npy, Zarr, HDF5, NetCDF or
+        GeoTIFF. Text, Parquet and Zarr may be fsspec URLs. "sample:iris", "sample:digits" and
+        "sample:wine" name data that comes with scikit-learn.
+    columns : list of str, optional
+        The columns, variables or bands to use, or the array in an HDF5 file. The default is every
+        numeric column that is not a row counter, an ID or mostly empty. Columns without a header
+        are named by position, from "0".
+    encoding : str, default "utf-8"
+        Of a text file.
+    separator, decimal : str, optional
+        Of a text file, where its numbers do not show them.
+    header : bool, optional
+        Whether a text file's first row holds names, where its numbers do not show that.
+
+    Returns
+    -------
+    array or xarray object
+        A table is a DataArray over "row" and "column", whose ``attrs["skipped"]`` says why the
+        other columns were left out. A grid is a DataArray or Dataset. A bare array is a
+        `numpy.memmap` or a Dask array.
+
+    Examples
+    --------
+    >>> import scalek
+    >>> scalek.open_data("sample:iris").shape
+    (150, 4)
+    """
+    names = (
+        None
+        if columns is None
+        else [columns]
+        if isinstance(columns, str)
+        else list(map(str, columns))
+    )
+    contents = read(os.fspath(path), Request(names, (), encoding, separator, decimal, header))
+    if hasattr(contents.X, "assign_attrs") and (contents.skipped or "column" in contents.X.dims):
+        return contents.X.assign_attrs(skipped=contents.skipped)
+    return contents.X
+
+
+def read(path: str, request: Request) -> Contents:
+    if path.startswith("sample:"):
+        return _read_sample(path.removeprefix("sample:"), request)
+    return _call(reader_name(path), path, request)
+
+
+def read_labels(path: str, request: Request) -> Any:
+    """One value a row, from a file that holds only that, or in its last column."""
+    request, reader = replace(request, columns=None, extras=(), header=None), reader_name(path)
+    if not reader.startswith("arrays"):
+        return _call(f"{reader}_labels", path, request)
+    found = _call(reader, path, request).X
+    if hasattr(found, "data_vars"):
+        if len(found.data_vars) != 1:
+            raise ValueError(f"{path} must hold one variable, but has {list(found.data_vars)}")
+        (found,) = found.data_vars.values()
+    if "band" in getattr(found, "dims", ()):
+        return found.isel(band=-1, drop=True)
+    return found if hasattr(found, "dims") or found.shape[1:] != (1,) else found[:, 0]
+
+
+def reader_name(path: str) -> str:
+    kind, folder = extension(path), Path(path)
+    if (
+        "://" not in path
+        and not folder.exists()
+        and not (kind in (".parquet", ".pq") and glob.glob(path))
+    ):
+        raise FileNotFoundError(f"there is no file {path}")
+    if kind in _UNREADABLE:
+        raise ValueError(
+            f"{path}: scalek does not read {kind} files; save the data as CSV or Parquet"
+        )
+    if kind not in _READERS and folder.is_dir():
+        is_zarr = any((folder / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
+        kind = ".zarr" if is_zarr else ".parquet"
+    return _READERS.get(kind, "text.read_text")
+
+
+def _call(reader: str, path: str, request: Request) -> Any:
+    module, function = reader.split(".")
+    try:
+        return getattr(import_module(f"scalek.files.{module}"), function)(path, request)
+    except (ValueError, LookupError, EOFError, csv.Error) as error:
+        raise ValueError(f"{path}: {error}") from error
+
+
+def _read_sample(name: str, request: Request) -> Contents:
+    if name not in _SAMPLES:
+        raise ValueError(
+            f"there is no sample {name!r}: try {', '.join(f'sample:{s}' for s in _SAMPLES)}"
+        )
+    frame = getattr(import_module("sklearn.datasets"), f"load_{name}")(as_frame=True).frame
+    names = list(frame.columns)
+    extras = {extra: frame.iloc[:, find_column(extra, names)] for extra in request.extras}
+    if request.columns is not None:
+        return Contents(
+            frame.iloc[:, [find_column(column, names) for column in request.columns]], extras
+        )
+    taken = {extra.name for extra in extras.values()}
+    skipped = {} if "target" in taken else {"target": "the known classes, for --truth"}
+    return Contents(frame.drop(columns=[*taken, *skipped]), extras, skipped)

@@ -1,0 +1,176 @@
+"""CSV and its kin: parsed once by Arrow, into a temporary file that is then mapped."""
+
+import codecs
+import re
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import fsspec
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from scalek.files.columns import SPARSE, Selection, as_table, confirm_sparse, select
+from scalek.files.layout import GAPS, Layout, find_layout
+from scalek.files.request import Contents, Request
+from scalek.kernels.block import Host
+
+_SAMPLE_CHARACTERS = 2**19
+_SAMPLE_LINES = 60  # At least, however wide they are.
+_LONGEST_LINE = 2**25
+_GAPS = [spaced for gap in GAPS for spaced in (gap, f" {gap}", f"{gap} ", f" {gap} ")]
+_BAD_VALUE = re.compile(
+    r"column #(\d+): Row #(\d+): .*?(invalid value '(.*)'|invalid UTF8)", re.DOTALL
+)
+_LEAST_TOTALLED = 8
+
+
+def read_text(path: str, request: Request) -> Contents:
+    layout, line_length = _probe(path, request)
+    selection, names = select(layout.names, layout.samples, request), layout.names
+    filled: Counter[int] = Counter()
+    extras: dict[str, list[Any]] = {name: [] for name in selection.extras}
+    n_rows, sums = 0, np.zeros(len(selection.features))
+    with tempfile.TemporaryFile() as spill:
+        for batch in _batches(path, request.encoding, layout, selection, line_length):
+            features = batch.select([str(column) for column in selection.features])
+            rows = features.to_tensor(null_to_nan=True).to_numpy()
+            spill.write(rows.data)
+            n_rows, sums = (
+                n_rows + len(rows),
+                sums + [pc.sum(column).as_py() or 0 for column in features],
+            )
+            filled.update(
+                {int(key): len(batch) - batch[key].null_count for key in batch.schema.names}
+            )
+            for name, column in selection.extras.items():
+                extras[name].append(batch[str(column)])
+        spill.flush()
+        matrix = np.memmap(spill, np.float64, "r", shape=(n_rows, len(sums)))
+    confirm_sparse(selection, names, lambda column: filled[column] / n_rows)
+    _refuse_total_row(matrix[-1], sums, n_rows)
+    return Contents(
+        as_table(matrix, [names[column] for column in selection.features]),
+        {name: _values(pa.chunked_array(parts), layout.decimal) for name, parts in extras.items()},
+        {names[column]: reason for column, reason in selection.skipped.items()},
+    )
+
+
+def read_text_labels(path: str, request: Request) -> Any:
+    """The last column, whatever it holds."""
+    layout, line_length = _probe(path, request)
+    last = len(layout.names) - 1
+    batches = _batches(path, request.encoding, layout, Selection([], {"": last}, {}), line_length)
+    return _values(pa.chunked_array([batch[str(last)] for batch in batches]), layout.decimal)
+
+
+def _open(path: str, mode: str, **options: Any) -> Any:
+    filesystem, location = fsspec.url_to_fs(path)
+    return filesystem.open(
+        location, mode, compression=fsspec.utils.infer_compression(path), **options
+    )
+
+
+def _probe(path: str, request: Request) -> tuple[Layout, int]:
+    lines: list[str] = []
+    size = 0
+    # A stray byte in a column of notes need not stop anything: that column is never decoded.
+    with _open(path, "rt", encoding=request.encoding, errors="replace") as file:
+        while (size < _SAMPLE_CHARACTERS or len(lines) < _SAMPLE_LINES) and (
+            line := file.readline(_LONGEST_LINE)
+        ):
+            if len(line) == _LONGEST_LINE:
+                raise ValueError(
+                    f"line {len(lines) + 1} is longer than the limit of {_LONGEST_LINE:,} characters"
+                )
+            lines.append(line.removeprefix("\ufeff"))
+            size += len(line)
+    layout = None if "\0" in "".join(lines[:1]) else find_layout(lines, request)
+    if layout is None or "\ufffd" in "".join(layout.names):
+        raise _wrong_encoding("its first lines are", request.encoding)
+    return layout, max(map(len, lines))
+
+
+def _wrong_encoding(what: str, encoding: str) -> ValueError:
+    return ValueError(
+        f"{what} not {encoding} text: name the encoding, as in --encoding cp1252 or --encoding utf-16"
+    )
+
+
+def _batches(
+    path: str, encoding: str, layout: Layout, selection: Selection, line_length: int
+) -> Iterator[Any]:
+    types = {str(column): pa.binary() for column, why in selection.skipped.items() if why in SPARSE}
+    types |= {str(column): pa.string() for column in selection.extras.values()}
+    types |= {str(column): pa.float64() for column in selection.features}
+    ragged = []
+
+    def on_ragged(row: Any) -> str:
+        if not row.text.strip(f" \t{layout.separator}"):
+            return "skip"
+        ragged.append(row)
+        return "error"
+
+    options = (
+        pyarrow.csv.ReadOptions(
+            use_threads=False,  # With threads, errors do not know their row.
+            block_size=max(2**22, 16 * line_length),
+            skip_rows=layout.skip,
+            column_names=[str(column) for column in range(len(layout.names))],
+            encoding=codecs.lookup(encoding).name.removesuffix("-sig").replace("utf-8", "utf8"),
+        ),
+        pyarrow.csv.ParseOptions(
+            delimiter=layout.separator, newlines_in_values=True, invalid_row_handler=on_ragged
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(types),
+            null_values=_GAPS,
+            strings_can_be_null=True,
+            decimal_point=layout.decimal,
+        ),
+    )
+    try:
+        with _open(path, "rb") as file, pyarrow.csv.open_csv(file, *options) as reader:
+            yield from (batch for batch in reader if len(batch))
+    except pa.ArrowInvalid as error:
+        if ragged:
+            row = ragged[0]
+            raise ValueError(
+                f"row {row.number} has {row.actual_columns} fields, and the table has {row.expected_columns}: {row.text[:60]!r}"
+            ) from None
+        if (found := _BAD_VALUE.search(str(error))) is None:
+            raise
+        place = f"row {found[2]}, column {layout.names[int(found[1])]!r}"
+        if found[4] is None:
+            raise _wrong_encoding(f"{place} is", encoding) from None
+        raise ValueError(f"{place} holds {found[4][:60]!r}, which is not a number") from None
+
+
+def _values(column: Any, decimal: str) -> Any:
+    """Labels or weights: numbers if they all are."""
+    if not pa.types.is_string(column.type):
+        return column.to_numpy()
+    column = pc.utf8_normalize(pc.utf8_trim_whitespace(column), "NFC")
+    for kind in (pa.int64(), pa.float64()):
+        try:
+            return pc.replace_substring(column, decimal, ".").cast(kind).to_numpy()
+        except pa.ArrowInvalid:
+            continue
+    return pd.arrays.ArrowExtensionArray(column)
+
+
+def _refuse_total_row(last: Host, sums: Host, n_rows: int) -> None:
+    given = np.isfinite(last) & (last != 0)
+    if (
+        n_rows > _LEAST_TOTALLED
+        and given.any()
+        and np.allclose(2 * last[given], sums[given], rtol=1e-6, atol=0)
+    ):
+        raise ValueError(
+            "the last row is the total of the rows above it: delete it, or it would be clustered too"
+        )

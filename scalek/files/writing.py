@@ -1,0 +1,150 @@
+"""Write one label a row, chunk by chunk, in the format that the file's name asks for."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_dask_array
+
+from scalek.atomic import replacing
+from scalek.files.request import extension, format_library
+from scalek.kernels.block import Host
+from scalek.settings import current
+
+_NAME = "cluster"
+_CHUNK_ROWS = 2**20
+
+
+def check_label_path(path: str) -> None:
+    """Raise now if labels could not be written there later."""
+    kind = extension(path)
+    if kind not in _WRITERS:
+        raise ValueError(
+            f"cannot write labels to {path}: end its name with one of {', '.join(_WRITERS)}"
+        )
+    if kind not in (".csv", ".tsv") and not path.lower().endswith(kind):
+        raise ValueError(f"cannot write labels to {path}: only CSV and TSV can be compressed")
+    if kind in _LIBRARIES:
+        format_library(_LIBRARIES[kind])
+    if Path(path).is_dir() and not (kind == ".zarr" and _holds_labels(path)):
+        raise ValueError(f"cannot write labels to {path}: it is a folder that holds something else")
+
+
+def write_labels(labels: Any, path: str) -> None:
+    """`labels` may be lazy, masked or on a grid. Omitted rows are null in a table, else -1."""
+    with replacing(path) as draft:
+        _WRITERS[extension(path)](labels, draft)
+
+
+def _holds_labels(path: str) -> bool:
+    return {entry.name for entry in Path(path).iterdir()} >= {_NAME, "zarr.json"} or not any(
+        Path(path).iterdir()
+    )
+
+
+def label_chunks(labels: Any) -> Iterator[Host]:
+    flat = (labels.data if hasattr(labels, "dims") else labels).reshape(-1)
+    if not is_dask_array(flat):
+        yield from (
+            np.ma.filled(flat[i : i + _CHUNK_ROWS], -1) for i in range(0, len(flat), _CHUNK_ROWS)
+        )
+        return
+    step = max(2 * current().n_threads, 8 * _CHUNK_ROWS // max(flat.chunks[0]))
+    for first in range(0, flat.numblocks[0], step):
+        yield np.ma.filled(flat.blocks[first : first + step].compute(), -1)
+
+
+def _write_text(labels: Any, path: Path) -> None:
+    import fsspec
+
+    with fsspec.filesystem("file").open(str(path), "wb", compression="infer") as file:
+        file.write(f"{_NAME}\n".encode())
+        for chunk in label_chunks(labels):
+            # A blank line would be skipped by most readers, so a null is an empty quoted field.
+            lines = np.array(
+                [*(b"%d\n" % label for label in range(chunk.max(initial=0) + 1)), b'""\n']
+            )
+            file.write(lines[chunk].tobytes().replace(b"\0", b""))
+
+
+def _write_parquet(labels: Any, path: Path) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet
+
+    with pyarrow.parquet.ParquetWriter(path, pa.schema({_NAME: pa.int32()})) as writer:
+        for chunk in label_chunks(labels):
+            writer.write_table(pa.table({_NAME: pa.array(chunk, pa.int32(), mask=chunk == -1)}))
+
+
+def _write_npy(labels: Any, path: Path) -> None:
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "<i4", "fortran_order": False, "shape": tuple(labels.shape)}
+        )
+        for chunk in label_chunks(labels):
+            file.write(chunk.astype("<i4").data)
+
+
+def _write_hdf5(labels: Any, path: Path) -> None:
+    with format_library("h5py").File(path, "w") as file:
+        stored, done = file.create_dataset(_NAME, (labels.size,), np.int32, fillvalue=-1), 0
+        for chunk in label_chunks(labels):
+            stored[done : done + len(chunk)] = chunk
+            done += len(chunk)
+
+
+def _on_grid(labels: Any) -> Any:
+    import xarray as xr
+
+    if not hasattr(labels, "dims"):
+        filled = (
+            labels.map_blocks(np.ma.filled, -1, meta=np.empty(0, np.int32))
+            if is_dask_array(labels)
+            else np.ma.filled(labels, -1)
+        )
+        labels = xr.DataArray(filled, dims="row", name=_NAME, attrs={"_FillValue": np.int32(-1)})
+    # Stores need chunks of one size.
+    return (
+        labels.chunk({dim: max(sizes) for dim, sizes in labels.chunksizes.items()})
+        if labels.chunks
+        else labels
+    )
+
+
+def _write_netcdf(labels: Any, path: Path) -> None:
+    _on_grid(labels).to_netcdf(path, engine="netcdf4")
+
+
+def _write_zarr(labels: Any, path: Path) -> None:
+    _on_grid(labels).to_dataset().to_zarr(path, consolidated=False)
+
+
+def _write_geotiff(labels: Any, path: Path) -> None:
+    dims = getattr(labels, "dims", ("row",))
+    if len(dims) not in (2, 3):
+        raise ValueError(f"a GeoTIFF needs labels on a map, and these lie along {list(dims)}")
+    image = labels.rio.set_spatial_dims(x_dim=dims[-1], y_dim=dims[-2])
+    image.rio.to_raster(
+        path, driver="GTiff", compress="deflate", tiled=True, windowed=labels.chunks is not None
+    )
+
+
+_WRITERS = {
+    ".csv": _write_text,
+    ".tsv": _write_text,
+    ".parquet": _write_parquet,
+    ".npy": _write_npy,
+    ".h5": _write_hdf5,
+    ".nc": _write_netcdf,
+    ".zarr": _write_zarr,
+    ".tif": _write_geotiff,
+    ".tiff": _write_geotiff,
+}
+_LIBRARIES = {
+    ".h5": "h5py",
+    ".nc": "netCDF4",
+    ".zarr": "zarr",
+    ".tif": "rioxarray",
+    ".tiff": "rioxarray",
+}

@@ -1,0 +1,126 @@
+"""What every kernel receives: a block of rows, and the space to measure them in."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
+
+import numpy as np
+
+from scalek.lazy import lazy
+
+if TYPE_CHECKING:
+    from scalek.kernels.interface import Kernels
+
+Array: TypeAlias = Any  # Of any array API library, on any device.
+Host: TypeAlias = np.ndarray[Any, Any]
+Projection: TypeAlias = Literal["cosine", "correlation"] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """How a stored row becomes a point: ``(row - shift) * factor``, then the projection.
+
+    Both projections end on the unit sphere, where half the squared Euclidean distance is the
+    cosine or correlation distance.
+    """
+
+    dtype: np.dtype
+    shift: Host
+    factor: Host
+    projection: Projection = None
+
+    @classmethod
+    def plain(cls, n_features: int, dtype: Any) -> Space:
+        """The space in which rows are points already."""
+        return _plain_space(n_features, np.dtype(dtype))
+
+    @lazy
+    def precise(self) -> Space:
+        """The same space with float64 arithmetic."""
+        return replace(self, dtype=np.dtype(np.float64))
+
+    @lazy
+    def padded(self) -> tuple[Host, Host]:
+        """`shift` and `factor` in the arithmetic's dtype, filled up to a multiple of 64 bytes."""
+        both = np.zeros(
+            (2, len(self.shift) + -len(self.shift) % (64 // self.dtype.itemsize)), self.dtype
+        )
+        both[:, : len(self.shift)] = self.shift, self.factor
+        return both[0], both[1]
+
+    def embed(self, rows: Host) -> Host:
+        """Turn host rows in the data's own units into points."""
+        block = Block(rows, self)
+        return block.kernels.take(block, np.arange(len(rows)))
+
+    def restore(self, points: Host) -> Host:
+        """Turn points into rows in the data's own units."""
+        return (points / self.factor + self.shift).astype(self.dtype)
+
+
+@cache
+def _plain_space(n_features: int, dtype: np.dtype) -> Space:
+    return Space(dtype, np.zeros(n_features), np.ones(n_features))
+
+
+class Block(NamedTuple):
+    """Consecutive rows of the data, less the omitted ones.
+
+    `rows` stay on their device and in their dtype. The per-row vectors are on the host.
+    """
+
+    rows: Array
+    space: Space
+    weights: Host | None = None  # float64
+    codes: Host | None = None  # int32 cluster numbers
+    kept: Host | None = None  # Which of the input's rows these are, if not all.
+    number: int = 0  # Position among the blocks.
+    start: int = 0  # Position of the block's first input row.
+    portable: bool = False
+    attached: Any = None  # See `Table.attach`.
+
+    @classmethod
+    def of_points(
+        cls, points: Host, weights: Host | None = None, codes: Host | None = None
+    ) -> Block:
+        """A block of host rows that need no scaling."""
+        return cls(points, Space.plain(points.shape[1], points.dtype), weights, codes)
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows.shape[0]
+
+    @property
+    def input_rows(self) -> Host:
+        """Each row's position in the input."""
+        return self.start + (
+            np.arange(self.n_rows) if self.kept is None else np.flatnonzero(self.kept)
+        )
+
+    @property
+    def kernels(self) -> Kernels:
+        """The fastest kernel set for these rows."""
+        tuned = isinstance(self.rows, np.ndarray) and not self.portable
+        return _kernel_set("cpu" if tuned else "portable")
+
+    @property
+    def precise(self) -> Block:
+        """The same block with float64 arithmetic."""
+        return self._replace(space=self.space.precise)
+
+    @property
+    def all_weights(self) -> Host:
+        """The weights, or ones."""
+        return np.ones(self.n_rows) if self.weights is None else self.weights
+
+    def weighted(self, values: Host) -> Host:
+        """One value a row, times the row's weight."""
+        return values if self.weights is None else values * self.weights
+
+
+@cache
+def _kernel_set(name: str) -> Kernels:
+    return cast("Kernels", import_module(f"scalek.kernels.{name}"))

@@ -1,0 +1,235 @@
+"""The one place that reads the user's rows.
+
+Kernels work on a few *staged* rows at a time: converted to floats, scaled, and padded with
+zeros to whole vectors, in a buffer that stays in cache. So any dtype and any strides are read
+in place, and no other loop has a ragged edge.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu.jit import helper, inlined, kernel
+from scalek.kernels.cpu.simd import (
+    VECTOR_BYTES,
+    Emitter,
+    Value,
+    fma,
+    lane_numbers,
+    lanes_of,
+    load,
+    operation,
+    splat,
+    store,
+    total,
+    vector_of,
+    where,
+)
+from scalek.kernels.cpu.tiles import transpose
+
+NO_WEIGHTS = np.empty(0)
+_HALF = np.dtype([("bits", np.uint16)])  # Numba has no float16, so it travels as a record.
+_STAGED_BYTES = 16 * 1024
+
+
+class Source(NamedTuple):
+    """A block as kernels see it. Given an address, Numba compiles once for all layouts."""
+
+    element: Host  # Empty; carries the dtype of the data.
+    address: int
+    n_rows: int
+    n_features: int
+    row_stride: int
+    feature_stride: int
+    shift: Host  # Padded to whole vectors, in the dtype of the arithmetic.
+    factor: Host
+    centred: bool
+    unit: bool
+    weights: Host
+
+
+def source_of(block: Block) -> Source:
+    """Describe a block, which must outlive the description."""
+    rows, space = block.rows, block.space
+    dtype = {"e": _HALF, "?": np.uint8}.get(rows.dtype.char, rows.dtype)
+    return Source(
+        np.empty(0, dtype),
+        rows.ctypes.data,
+        *rows.shape,
+        *rows.strides,
+        *space.padded,
+        space.projection == "correlation",
+        space.projection is not None,
+        NO_WEIGHTS if block.weights is None else block.weights,
+    )
+
+
+def padded(rows: Host, dtype: np.dtype) -> Host:
+    """A copy of `rows` with zeros added to make whole vectors."""
+    lanes = VECTOR_BYTES // dtype.itemsize
+    result = np.zeros((len(rows), -(-rows.shape[1] // lanes) * lanes), dtype)
+    result[:, : rows.shape[1]] = rows
+    return result
+
+
+def panels_of(rows: Host, dtype: np.dtype) -> Host:
+    """Transpose `rows` into aligned panels. Spare lanes are infinitely far from everything."""
+    lanes = VECTOR_BYTES // dtype.itemsize
+    (n_rows, n_features), n_panels = rows.shape, -(-len(rows) // lanes)
+    memory = np.full((n_panels * n_features + 1) * lanes, np.inf, dtype)
+    start = -memory.ctypes.data % VECTOR_BYTES // dtype.itemsize
+    panels = memory[start : start - lanes].reshape(n_panels, n_features, lanes)
+    panel, lane = np.divmod(np.arange(n_rows), lanes)
+    panels[panel, :, lane] = rows
+    return panels
+
+
+def _read(e: Emitter, address: Value, lanes: int) -> Value:
+    dtype, target = e.types[0].dtype, e.types[1].dtype
+    pointer = e.builder.inttoptr(address, cgutils.voidptr_t)
+    if isinstance(dtype, types.Record):
+        return e.convert(_from_half(e, e.read(pointer, ir.IntType(16), lanes)), types.f4, target)
+    return e.convert(e.read(pointer, e.context.get_value_type(dtype), lanes), dtype, target)
+
+
+def _from_half(e: Emitter, bits: Value) -> Value:
+    """Widen float16 with integer steps, which need no runtime library on any target."""
+    builder, lanes = e.builder, bits.type.count
+    words, floats = ir.VectorType(ir.IntType(32), lanes), ir.VectorType(ir.FloatType(), lanes)
+    bits = builder.zext(bits, words)
+    magnitude = builder.shl(builder.and_(bits, words([0x7FFF] * lanes)), words([13] * lanes))
+    value = builder.fmul(builder.bitcast(magnitude, floats), floats([2.0**112] * lanes))
+    special = builder.icmp_unsigned(">=", magnitude, words([0x7C00 << 13] * lanes))
+    value = builder.select(special, floats([np.inf] * lanes), value)
+    sign = builder.shl(builder.and_(bits, words([0x8000] * lanes)), words([16] * lanes))
+    return builder.bitcast(builder.or_(builder.bitcast(value, words), sign), floats)
+
+
+@operation(lambda element, like, address: vector_of(like.dtype))
+def _read_vector(e: Emitter, element: Value, like: Value, address: Value) -> Value:
+    return _read(e, address, e.result.lanes)
+
+
+@operation(lambda element, like, address: like.dtype)
+def _read_number(e: Emitter, element: Value, like: Value, address: Value) -> Value:
+    return e.builder.extract_element(_read(e, address, 1), cgutils.int32_t(0))
+
+
+@helper
+def staged_length(source: Source) -> int:
+    """How many rows to stage at once: whole wide tiles, and within L1 where they fit."""
+    tiles = _STAGED_BYTES // (64 * source.shift.nbytes)
+    return 64 * tiles if tiles else 64
+
+
+@inlined
+def weight_of(source: Source, row: int) -> float:
+    return source.weights[row] if len(source.weights) else 1.0
+
+
+@helper
+def stage(source: Source, picks: Host, count: int, rows: Host) -> None:
+    """Fill `rows` with the first `count` rows that `picks` names."""
+    element, shift, factor = source.element, source.shift, source.factor
+    step, vectorised = source.feature_stride, 0
+    if step == element.itemsize:
+        vectorised = _stage_vectors(source, picks, count, rows)
+    for j in range(source.n_features if vectorised < count else 0):
+        for r in range(vectorised, count):
+            value = _read_number(
+                element, rows, source.address + picks[r] * source.row_stride + j * step
+            )
+            rows[np.uintp(r), np.uintp(j)] = (value - shift[np.uintp(j)]) * factor[np.uintp(j)]
+    if source.unit:
+        _project(rows, count, source.n_features, source.centred)
+
+
+@helper
+def _stage_vectors(source: Source, picks: Host, count: int, rows: Host) -> int:
+    """Stage rows until one would read past the end of the data. Returns how many."""
+    element, shift, factor = source.element, source.shift, source.factor
+    lanes, size = lanes_of(rows), element.itemsize
+    last = len(shift) - lanes
+    for r in range(count if last else 0):
+        address = source.address + picks[np.uintp(r)] * source.row_stride
+        for j in range(0, last, lanes):
+            values = _read_vector(element, rows, address + j * size)
+            store(rows, (r, j), (values - load(shift, j)) * load(factor, j))
+    # A row's last vector runs on into whatever follows it, so its spare lanes are cleared.
+    wanted = lane_numbers(rows) < source.n_features - last
+    last_shift, last_factor = load(shift, last), load(factor, last)
+    highest_row = (source.n_rows - 1) * source.row_stride if source.row_stride > 0 else 0
+    limit = highest_row - (len(shift) - source.n_features) * size
+    for r in range(count):
+        offset = picks[np.uintp(r)] * source.row_stride
+        if offset > limit:
+            return r
+        values = _read_vector(element, rows, source.address + offset + last * size)
+        store(rows, (r, last), where(wanted, (values - last_shift) * last_factor, 0))
+    return count
+
+
+@helper
+def _project(rows: Host, count: int, n_features: int, centred: bool) -> None:
+    """Give rows unit length, and first zero mean if `centred`. With no direction, NaN."""
+    lanes = lanes_of(rows)
+    for r in range(count):
+        # Measured from the first feature, a constant row is exactly zero.
+        pivot = rows[r, 0] if centred else 0.0
+        sums, squares = splat(rows, 0), splat(rows, 0)
+        for j in range(0, n_features if centred else 0, lanes):
+            sums = sums + where(lane_numbers(rows) < n_features - j, load(rows, (r, j)) - pivot, 0)
+        mean = total(sums) / n_features
+        for j in range(0, n_features, lanes):
+            values = where(
+                lane_numbers(rows) < n_features - j, load(rows, (r, j)) - pivot - mean, 0
+            )
+            squares = fma(values, values, squares)
+            store(rows, (r, j), values)
+        scale = 1 / np.sqrt(total(squares))
+        for j in range(0, n_features, lanes):
+            store(rows, (r, j), load(rows, (r, j)) * scale)
+
+
+@helper
+def stage_from(source: Source, start: int, picks: Host, rows: Host) -> int:
+    """Stage as many rows from `start` on as fit. Returns how many."""
+    count = len(picks) if start + len(picks) < source.n_rows else source.n_rows - start
+    for r in range(count):
+        picks[np.uintp(r)] = start + r
+    stage(source, picks, count, rows)
+    return count
+
+
+@helper
+def pack(rows: Host, count: int, panels: Host) -> None:
+    """Transpose staged rows into panels. Spare lanes get the rows that follow in the buffer."""
+    lanes = lanes_of(rows)
+    for panel in range((count + lanes - 1) // lanes):
+        for j in range(0, panels.shape[1], lanes):
+            transpose(rows, (panel * lanes, j), panels, (panel, j))
+
+
+@inlined
+def squared_distance(rows: Host, row: int, centers: Host, center: int) -> float:
+    """Between two padded rows."""
+    running = splat(rows, 0)
+    for j in range(0, centers.shape[1], lanes_of(rows)):
+        difference = load(rows, (row, j)) - load(centers, (center, j))
+        running = fma(difference, difference, running)
+    return total(running)
+
+
+def take(block: Block, indices: Host) -> Host:
+    rows = np.zeros((len(indices), len(block.space.padded[0])), block.space.dtype)
+    _take(source_of(block), np.array(indices, np.intp), rows)
+    return np.ascontiguousarray(rows[:, : block.rows.shape[1]])
+
+
+@kernel
+def _take(source: Source, indices: Host, rows: Host) -> None:
+    stage(source, indices, len(indices), rows)

@@ -1,0 +1,145 @@
+"""Sums of distances by cluster, for the silhouette. No distance is ever stored."""
+
+import numpy as np
+
+from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu.jit import helper, kernel
+from scalek.kernels.cpu.simd import (
+    fma,
+    lanes_of,
+    load,
+    load_like,
+    scratch,
+    splat,
+    sqrt,
+    store,
+    total,
+)
+from scalek.kernels.cpu.staging import Source, pack, source_of, stage, stage_from
+from scalek.kernels.cpu.tiles import TALL_ROWS, tall_manhattan, tall_picks, tall_squares
+from scalek.kernels.records import Pairing
+
+_IN_ORDER = np.empty(0, np.intp)
+_PANEL_BYTES = 192 * 1024  # With the rows that they came from, the panels stay in L2.
+_MOST_ROWS = 512  # Bounds how many terms are summed in float32.
+
+
+def distance_sums(block: Block, pairing: Pairing) -> tuple[Host, Host]:
+    source, dtype = source_of(block), block.space.dtype
+    length = min(_MOST_ROWS, max(1, _PANEL_BYTES // (16 * source.shift.nbytes)) * 16)
+    sums = np.zeros(pairing.needed.shape)
+    columns = np.zeros((pairing.stops - pairing.starts)[pairing.mutual].sum())
+    unit = pairing.weights.max() or 1.0  # Weights of any size become ones that float32 holds.
+    pairing = pairing._replace(
+        points=np.ascontiguousarray(pairing.points, dtype),
+        weights=(pairing.weights / unit).astype(dtype),
+        order=_IN_ORDER if pairing.order is None else pairing.order,
+    )
+    _distance_sums(source, pairing, length, sums, columns)
+    return sums, columns if unit == 1 else columns * unit
+
+
+@kernel
+def _distance_sums(
+    source: Source, pairing: Pairing, length: int, sums: Host, columns: Host
+) -> None:
+    points, order = pairing.points, pairing.order
+    lanes = lanes_of(points)
+    picks, rows = scratch(np.intp, length), scratch(points, (length, len(source.shift)))
+    panels = scratch(points, (length // lanes, source.n_features, lanes))
+    weights, down = scratch(points, length), scratch(points, length)
+    askers, across = scratch(np.intp, len(points)), scratch(points, (2 * TALL_ROWS, lanes))
+    column = 0
+    for cluster in range(len(pairing.starts)):
+        n_askers, stop = 0, pairing.stops[cluster]
+        for query in range(len(points)):
+            askers[n_askers] = query
+            n_askers += pairing.needed[query, cluster]
+        for start in range(pairing.starts[cluster], stop if n_askers else 0, length):
+            count = length if start + length < stop else stop - start
+            n_panels = (count + lanes - 1) // lanes
+            for r in range(n_panels * lanes):
+                weights[r] = down[r] = 0
+            for r in range(count):
+                picks[r] = order[start + r] if len(order) else start + r  # type: ignore[arg-type, index]
+            unit = _relative_weights(source, picks, count, weights)
+            stage(source, picks, count, rows)
+            pack(rows, count, panels)
+            for first in range(0, n_askers, TALL_ROWS):
+                _sum_tiles(
+                    pairing, askers, first, n_askers, panels, n_panels, weights, across, down
+                )
+                for t in range(TALL_ROWS if first + TALL_ROWS < n_askers else n_askers - first):
+                    sums[askers[first + t], cluster] += unit * total(load(across, (t, 0)))
+            if pairing.mutual[cluster]:
+                for r in range(count):
+                    columns[column + r] = down[r]
+                column += count
+
+
+@helper
+def _relative_weights(source: Source, picks: Host, count: int, weights: Host) -> float:
+    """Fill `weights` with the picked rows' shares of the largest of them, and return that."""
+    unit = 1e-300 if len(source.weights) else 1.0
+    for r in range(count if len(source.weights) else 0):
+        unit = unit if unit > source.weights[picks[r]] else source.weights[picks[r]]
+    for r in range(count):
+        weights[r] = source.weights[picks[r]] / unit if len(source.weights) else 1.0
+    return unit
+
+
+@helper
+def _sum_tiles(
+    pairing: Pairing,
+    askers: Host,
+    first: int,
+    stop: int,
+    panels: Host,
+    n_panels: int,
+    weights: Host,
+    across: Host,
+    down: Host,
+) -> None:
+    """One tile's queries against the panels: set the sums `across`, and add to those `down`."""
+    points, picks = pairing.points, tall_picks(askers, first, stop)
+    for t in range(TALL_ROWS):
+        weight = pairing.weights[picks[t]] if first + t < stop else 0
+        store(across, (t, 0), splat(points, 0))
+        store(across, (TALL_ROWS + t, 0), splat(points, weight))
+    for panel in range(n_panels):
+        if pairing.manhattan:
+            tile = tall_manhattan(points, picks, panels, panel)
+        else:
+            tile = tall_squares(points, picks, panels, panel)
+        at, column = panel * lanes_of(points), splat(points, 0)
+        row_weights = load(weights, at)
+        for t in range(TALL_ROWS):
+            distance = tile[t] if pairing.manhattan else sqrt(tile[t])
+            store(across, (t, 0), fma(distance, row_weights, load(across, (t, 0))))
+            column = fma(distance, load(across, (TALL_ROWS + t, 0)), column)
+        store(down, at, load(down, at) + column)
+
+
+def column_sums(block: Block, codes: Host, weights: Host, n_clusters: int) -> Host:
+    sums = np.empty((block.n_rows, n_clusters))
+    _column_sums(source_of(block), codes, weights, sums)
+    return sums
+
+
+@kernel
+def _column_sums(source: Source, codes: Host, weights: Host, sums: Host) -> None:
+    lanes = lanes_of(source.shift)
+    picks, rows = scratch(np.intp, lanes), scratch(source.shift, (lanes, len(source.shift)))
+    panel = scratch(rows, (1, source.n_features, lanes))
+    running = scratch(sums, (sums.shape[1], lanes))
+    for start in range(0, source.n_rows, lanes):
+        count = stage_from(source, start, picks, rows)
+        pack(rows, count, panel)
+        for j in range(np.uintp(source.n_features)):
+            for lane in range(0, lanes, lanes_of(sums)):
+                so_far = load(running, (codes[j], lane))
+                values = load_like(so_far, panel, (0, j, lane))
+                store(running, (codes[j], lane), fma(values, weights[j], so_far))
+        for cluster in range(len(running)):
+            for r in range(count):
+                sums[start + r, cluster], running[cluster, r] = running[cluster, r], 0

@@ -1,0 +1,86 @@
+"""The small records that kernels take and return."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from scalek.kernels.block import Array, Host
+
+
+class Moments(NamedTuple):
+    """Weighted statistics per cluster, in float64. Rows of zero weight do not count."""
+
+    counts: Host  # (clusters,)
+    weights: Host  # (clusters,)
+    means: Host  # (clusters, features)
+    squares: Host  # (clusters, features): summed squared deviations from the mean
+    low: Host  # (features,), over all clusters
+    high: Host
+
+    def merge(self, other: Moments) -> Moments:
+        """Combine by Chan's rule, which takes no difference of large sums."""
+        weights = self.weights + other.weights
+        share = (other.weights / np.where(weights > 0, weights, 1))[:, None]
+        gap = other.means - self.means
+        return Moments(
+            self.counts + other.counts,
+            weights,
+            self.means + gap * share,
+            self.squares + other.squares + gap * (self.weights[:, None] * share) * gap,
+            np.minimum(self.low, other.low),
+            np.maximum(self.high, other.high),
+        )
+
+    @property
+    def variances(self) -> Host:
+        return self.squares / np.where(self.weights > 0, self.weights, 1)[:, None]
+
+
+class Travel(NamedTuple):
+    """How far centres have gone since a fit began: all that distance bounds need to know."""
+
+    groups: Host  # (groups, size) centre numbers, ascending in each group; -1 pads the last
+    of_center: Host  # (clusters,) length of each centre's path
+    of_group: Host  # (groups,) summed longest steps of each group
+
+
+@dataclass(eq=False)
+class Step:
+    """What all blocks share in one Lloyd iteration."""
+
+    centers: Host
+    origin: Host  # Rows are summed relative to this point, which is near the data.
+    travel: Travel | None = None  # None where no bounds are kept.
+    layout: tuple[Host, ...] | None = None  # A kernel set's own arrangement of the above.
+
+
+@dataclass
+class Assignment:
+    """What a block remembers from one Lloyd iteration to the next."""
+
+    labels: Array = None
+    bounds: Array = None
+
+
+class Neighbours(NamedTuple):
+    """Per row: the cost of its own cluster, the least cost of another, and which that is."""
+
+    own: Array
+    other: Array
+    cluster: Array
+
+
+class Pairing(NamedTuple):
+    """Which distances to sum between some query points and the clusters of a block."""
+
+    points: Host  # (queries, features)
+    weights: Host  # (queries,)
+    needed: Host  # (queries, clusters) booleans
+    order: Host | None  # The block's rows by cluster, unless they are in that order already.
+    starts: Host  # (clusters,) where each cluster begins in that order
+    stops: Host
+    mutual: Host  # (clusters,) booleans: also sum down the columns of these
+    manhattan: bool

@@ -1,0 +1,58 @@
+"""Decide which distance bounds a fit keeps, and follow the centres for them."""
+
+import math
+
+import numpy as np
+
+from scalek.data import Points
+from scalek.kernels.block import Host
+from scalek.kernels.records import Travel
+from scalek.settings import current
+
+_LEAST_WORK = 10**6  # Below this many multiplications a pass, bookkeeping costs more.
+_LEAST_ROW_BYTES = 192  # Shorter rows are cheaper to compare with every centre than with groups.
+
+
+def start_travel(points: Points, centers: Host) -> Travel | None:
+    """As many groups as pay and as the memory budget holds; None for no bounds at all."""
+    (n_clusters, n_features), itemsize = centers.shape, centers.itemsize
+    if (
+        not points.backend.keeps_state
+        or points.n_rows * n_clusters * (n_features + 8) < _LEAST_WORK
+    ):
+        return None
+    size = 64 // itemsize  # A group is a whole number of vectors.
+    most = n_features // 2 if n_features * itemsize >= _LEAST_ROW_BYTES else 1
+    while True:
+        n_groups = math.ceil(n_clusters / size)
+        n_bytes = points.n_rows * (n_groups + (n_groups > 1)) * itemsize
+        if n_groups <= most and current().allows_cache(n_bytes):
+            return Travel(_group(centers, n_groups, size), np.zeros(n_clusters), np.zeros(n_groups))
+        if n_groups == 1:
+            return None
+        size *= 2
+
+
+def advance(travel: Travel, steps: Host) -> Travel:
+    """Add one iteration, in which the centres moved by `steps`."""
+    longest = np.append(steps, 0)[travel.groups].max(axis=1)
+    return Travel(travel.groups, travel.of_center + steps, travel.of_group + longest)
+
+
+def _group(centers: Host, n_groups: int, size: int) -> Host:
+    """Put centres that are close together in one group, so that a row needs few groups."""
+    groups = np.full(n_groups * size, -1)
+    groups[: len(centers)] = _bisect(centers, np.arange(len(centers)), size)
+    return groups.reshape(n_groups, size)
+
+
+def _bisect(centers: Host, members: Host, size: int) -> Host:
+    if len(members) <= size:
+        return np.sort(members)
+    spread = centers[members] - centers[members].mean(axis=0)
+    along = spread[:, spread.std(axis=0).argmax()]
+    for _ in range(3):  # Power iteration, toward the principal axis.
+        axis = np.einsum("ij,i->j", spread, along / (np.abs(along).max() or 1))
+        along = np.einsum("ij,j->i", spread, axis / (np.abs(axis).max() or 1))
+    ranked, half = members[np.argsort(along)], math.ceil(len(members) / size) // 2 * size
+    return np.concatenate([_bisect(centers, part, size) for part in (ranked[:half], ranked[half:])])

@@ -1,0 +1,134 @@
+"""A weighted sample on which any centres have about the SSE that they have on all rows.
+
+Half of a row's chance to be in it comes from its weight, and half from its squared distance to
+some rough centres. So a few rows far from the rest, which a uniform sample would miss, are in it
+for sure. The draw is a lottery (priority sampling, Duffield et al. 2007): a row's ticket is a
+random number, fixed by the seed and the row's position, divided by its chance. The lowest tickets
+win, which takes one pass, and the lowest of those are a smaller sample of the same kind.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scalek.data import Points, survey
+from scalek.data.drawing import Rows, all_rows, take_rows
+from scalek.data.inputs import table_of_points
+from scalek.kernels.block import Block, Host
+from scalek.kernels.devices import to_host
+from scalek.kmeans.seeding import plus_plus
+from scalek.settings import current
+
+_ROWS_PER_CLUSTER = 64
+_LEAST_ROWS = 8192
+_MOST_BYTES = 64 * 2**20
+_ROUGH_CENTERS = 32
+_ROUGH_SUPPORT = 4  # Pilot rows that a rough centre needs, or it would hide a rare cluster.
+
+
+class Coreset(NamedTuple):
+    """The rows whose tickets are below `limit`. Their `masses` are their chances per unit of it."""
+
+    rows: Rows
+    tickets: Host
+    limit: float
+
+    @property
+    def multiplicities(self) -> Host:
+        """How many rows of the data each one stands for."""
+        return 1 / np.minimum(1, self.rows.masses * self.limit)
+
+    @property
+    def weights(self) -> Host:
+        return self.rows.weights * self.multiplicities
+
+    def shrunk(self, size: int) -> "Coreset":
+        """The same with at most `size` rows."""
+        if len(self.tickets) <= size:
+            return self
+        limit = np.partition(self.tickets, size)[size]
+        winners = self.tickets < limit
+        return Coreset(self.rows.select(winners), self.tickets[winners], limit)
+
+
+def rows_in_room(points: Points, n_sharing: int = 1) -> int:
+    """How many rows of the data one of `n_sharing` jobs may hold on the host."""
+    room = min(_MOST_BYTES, current().planning_memory // 8) // n_sharing
+    return room // (points.n_features * points.space.dtype.itemsize + 40)
+
+
+def search_size(points: Points, n_clusters: int) -> int:
+    """Rows enough to tell good centres from bad ones."""
+    wanted = max(_LEAST_ROWS, _ROWS_PER_CLUSTER * n_clusters)
+    room = current().planning_memory // (12 * (points.space.padded[0].nbytes + 16))
+    size = max(min(wanted, room), 4 * n_clusters)
+    return points.n_rows if points.n_rows <= 2 * size else size
+
+
+def coreset(points: Points, n_clusters: int, rng: np.random.Generator) -> Coreset:
+    """All rows where there are few, else a sample of up to a sixteenth of them."""
+    size = search_size(points, n_clusters)
+    if size == points.n_rows:
+        rows = all_rows(points)
+        rows = rows.select(rows.weights > 0)
+        return Coreset(rows, rng.random(len(rows.ids)), np.inf)
+    size = max(size, min(points.n_rows // 16, rows_in_room(points)))
+    rough, mean_error = _rough_centers(points, n_clusters, rng)
+    seed, summary = rng.integers(2**63), points.summary
+
+    def task(block: Block) -> list[Coreset]:
+        errors = to_host(block.kernels.nearest(block, rough)[1])
+        chances = block.weighted(errors / np.float64(mean_error) + 1) * (0.5 / summary.weights[0])
+        if block.weights is not None:  # A few heavy rows must not crowd out all the others.
+            chances = 0.75 * chances + (0.25 / summary.counts[0]) * (block.weights > 0)
+        draws = _uniforms(seed, block)
+        winners = np.flatnonzero(draws < chances * size)
+        rows = take_rows(block, winners, chances)
+        return [Coreset(rows, draws[winners] / rows.masses, size).shrunk(2 * size)]
+
+    def merge(first: list[Coreset], second: list[Coreset]) -> list[Coreset]:
+        both = first + second
+        return (
+            both
+            if sum(len(part.tickets) for part in both) <= 2 * size
+            else [_joined(both).shrunk(2 * size)]
+        )
+
+    return _joined(points.fold(task, merge))
+
+
+def _rough_centers(points: Points, n_clusters: int, rng: np.random.Generator) -> tuple[Host, float]:
+    """Centres for the bulk of the data, and the mean squared distance of that bulk to them."""
+    total = points.summary.variances.sum() or 1.0
+    if len(points.pilot) < _ROUGH_CENTERS * _ROUGH_SUPPORT:
+        return points.summary.means.astype(points.space.dtype), total
+    pilot = points.space.embed(points.pilot)
+    centers = plus_plus(
+        survey(table_of_points(pilot)), min(n_clusters, _ROUGH_CENTERS), rng, growth=1
+    )
+    block = Block.of_points(pilot)
+    labels, errors = block.kernels.nearest(block, centers)
+    supported = np.bincount(labels, minlength=len(centers)) >= _ROUGH_SUPPORT
+    return centers[supported], max(float(errors[supported[labels]].mean()), 1e-12 * total)
+
+
+def _uniforms(seed: int, block: Block) -> Host:
+    """A number for each row that depends on its position alone, whatever the chunks."""
+    rng = np.random.Generator(np.random.PCG64(seed).advance(block.start))
+    return (
+        rng.random(block.n_rows) if block.kept is None else rng.random(len(block.kept))[block.kept]
+    )
+
+
+def _joined(parts: list[Coreset]) -> Coreset:
+    limit = min(part.limit for part in parts)
+    rows, tickets = (
+        Rows.join([part.rows for part in parts]),
+        np.concatenate([part.tickets for part in parts]),
+    )
+    valid = tickets < limit
+    return (
+        Coreset(rows, tickets, limit)
+        if valid.all()
+        else Coreset(rows.select(valid), tickets[valid], limit)
+    )

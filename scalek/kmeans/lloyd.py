@@ -1,0 +1,89 @@
+"""Lloyd's algorithm."""
+
+from collections.abc import Callable, Iterator
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from scalek.data import Points
+from scalek.data.drawing import Rows
+from scalek.kernels.block import Array, Block, Host
+from scalek.kernels.devices import to_host
+from scalek.kernels.records import Assignment
+from scalek.kmeans import boundary
+from scalek.kmeans.run import Run
+from scalek.progress import progress
+
+
+class State(NamedTuple):
+    """All that a run needs to go on from a pass."""
+
+    centers: Host
+    n_iter: int = 0
+    converged: bool = False
+    margin: float = 0.0  # Rows this near to a boundary are iterated on between passes,
+    room: int = 0  # if there are no more than this many.
+
+
+class Fit(NamedTuple):
+    """The outcome of a run."""
+
+    centers: Host  # In the data's own units.
+    sse: float
+    n_found: int  # Clusters that have rows.
+    n_iter: int
+    converged: bool
+    labels_of: Callable[[Block], Array]
+
+
+def lloyd(
+    points: Points,
+    state: State,
+    max_iter: int,
+    tol: float,
+    save: Callable[[State], None] | None = None,
+) -> Fit:
+    """Iterate until the centres move less than `tol` times the variance, then measure them."""
+    run = Run(points, state.centers, points.origin)
+    with progress("K-Means", max_iter) as report:
+        for reached in iterations(run, state, max_iter, tol):
+            state = reached
+            report(1)
+            if save is not None:
+                save(state)
+    # The last pass uses the centres as a model stores them, so that `predict` gives `labels_`.
+    stored = points.space.restore(run.centers)
+    final, assignment_of = points.space.embed(stored), run.assignment_of
+
+    def measure(block: Block, assignment: Assignment) -> float:
+        assignment.bounds = None
+        errors = to_host(block.kernels.errors(block, final, assignment.labels))
+        return float(block.weighted(errors).sum(dtype=np.float64))
+
+    def labels_of(block: Block) -> Array:
+        assignment = assignment_of(block)
+        labels, assignment.labels = assignment.labels, None  # Handed over, so as not to hold two.
+        return block.kernels.nearest(block, final)[0] if labels is None else labels
+
+    run.move_to(final)
+    sse = run.assign((measure, add))
+    return Fit(stored, sse, np.count_nonzero(run.counts), state.n_iter, state.converged, labels_of)
+
+
+def iterations(run: Run, state: State, max_iter: int, tol: float) -> Iterator[State]:
+    """The state after each pass."""
+    threshold = tol * run.points.summary.variances.mean()
+    while state.n_iter < max_iter and not state.converged:
+        before = run.centers
+        near = (
+            run.assign(boundary.gather(before, state.margin, state.room))
+            if state.margin
+            else run.assign()
+        )
+        converged = bool(run.update() <= threshold)
+        if near and not converged and run.counts.all() and len((rows := Rows.join(near)).ids):
+            near.clear()
+            run.move_to(boundary.iterate(rows, run.totals, before, run, threshold))
+        state = state._replace(centers=run.centers, n_iter=state.n_iter + 1, converged=converged)
+        yield state

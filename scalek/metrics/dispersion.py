@@ -1,0 +1,155 @@
+"""Scores from how rows spread around their clusters' means."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from scalek.data import Points, open_table, survey
+from scalek.data.grids import FeatureDim
+from scalek.kernels.block import Block, Host
+from scalek.kernels.devices import beside, to_host
+from scalek.kernels.records import Moments
+from scalek.silhouette.clusters import require_clusters
+
+_TABLE_CELLS = 2**20
+
+
+def sse(
+    X: Any,
+    labels: Any,
+    *,
+    sample_weight: Any = None,
+    ignore_label: Any = None,
+    backend: str = "auto",
+    scale: str | None = None,
+    missing: str = "auto",
+    feature_dim: FeatureDim = None,
+) -> float:
+    """The sum of squared distances from rows to their clusters' means.
+
+    Takes the parameters of `scalek.silhouette_samples`, but for `metric`. As in K-Means, and
+    unlike in other scores, a weight w counts as w copies.
+
+    Examples
+    --------
+    >>> from scalek.metrics import sse
+    >>> sse([[0], [2], [10]], [0, 0, 1])
+    2.0
+    """
+    _, moments = measure(
+        X, labels, sample_weight, ignore_label, backend, scale, missing, feature_dim
+    )
+    return float(moments.squares.sum())
+
+
+def calinski_harabasz_score(
+    X: Any,
+    labels: Any,
+    *,
+    sample_weight: Any = None,
+    ignore_label: Any = None,
+    backend: str = "auto",
+    scale: str | None = None,
+    missing: str = "auto",
+    feature_dim: FeatureDim = None,
+) -> float:
+    """The ratio of the variance between clusters to that within them. Higher is better.
+
+    Takes the parameters of `scalek.silhouette_samples`, but for `metric`.
+
+    Examples
+    --------
+    >>> from scalek.metrics import calinski_harabasz_score
+    >>> calinski_harabasz_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    50.0
+    """
+    points, moments = measure(
+        X, labels, sample_weight, ignore_label, backend, scale, missing, feature_dim
+    )
+    require_clusters("Calinski-Harabasz score", moments.counts, points.n_rows)
+    return calinski_harabasz(moments)
+
+
+def davies_bouldin_score(
+    X: Any,
+    labels: Any,
+    *,
+    sample_weight: Any = None,
+    ignore_label: Any = None,
+    backend: str = "auto",
+    scale: str | None = None,
+    missing: str = "auto",
+    feature_dim: FeatureDim = None,
+) -> float:
+    """How much each cluster overlaps the one most like it, on average. Lower is better.
+
+    Takes the parameters of `scalek.silhouette_samples`, but for `metric`.
+
+    Examples
+    --------
+    >>> from scalek.metrics import davies_bouldin_score
+    >>> davies_bouldin_score([[0], [2], [10], [12]], [0, 0, 1, 1])
+    0.2
+    """
+    points, moments = measure(
+        X, labels, sample_weight, ignore_label, backend, scale, missing, feature_dim
+    )
+    require_clusters("Davies-Bouldin score", moments.counts, points.n_rows)
+    return davies_bouldin(points, moments)
+
+
+def measure(
+    X: Any,
+    labels: Any,
+    weights: Any,
+    ignore_label: Any,
+    backend: str,
+    scale: str | None,
+    missing: str,
+    feature_dim: FeatureDim,
+) -> tuple[Points, Moments]:
+    """The labelled points, and their moments by cluster."""
+    table = open_table(
+        X,
+        labels,
+        weights=weights,
+        ignore_label=ignore_label,
+        backend=backend,
+        missing=missing,
+        feature_dim=feature_dim,
+    )
+    points = survey(table, scale)
+    return points, points.by_cluster.moments
+
+
+def calinski_harabasz(moments: Moments) -> float:
+    n_rows, n_clusters = int(moments.counts.sum()), int(np.count_nonzero(moments.counts))
+    offsets = moments.means - moments.means[moments.weights.argmax()]
+    offsets -= np.einsum("i,ij->j", moments.weights, offsets) / moments.weights.sum()
+    between, within = (
+        float(np.einsum("i,ij,ij", moments.weights, offsets, offsets)),
+        float(moments.squares.sum()),
+    )
+    if within == 0:
+        return math.inf if between > 0 else math.nan
+    return between / within * (n_rows - n_clusters) / (n_clusters - 1)
+
+
+def davies_bouldin(points: Points, moments: Moments) -> float:
+    all_means, present = moments.means, moments.counts > 0
+
+    def task(block: Block) -> Host:
+        errors = block.kernels.errors(block.precise, all_means, beside(block.codes, block.rows))
+        return np.bincount(block.codes, block.weighted(np.sqrt(to_host(errors))), len(all_means))
+
+    radii, means = points.fold(task, np.add)[present] / moments.weights[present], all_means[present]
+    step, total = max(1, _TABLE_CELLS // len(means)), 0.0
+    for start in range(0, len(means), step):
+        block = Block.of_points(means[start : start + step])
+        apart = block.kernels.distances(block, means, "euclidean")
+        apart[apart == 0] = (
+            np.inf
+        )  # A cluster and itself, or as in scikit-learn one with the same mean.
+        total += ((radii[start : start + step, None] + radii) / apart).max(axis=1).sum()
+    return float(total / len(means))

@@ -1,0 +1,97 @@
+"""Small summaries of labelled data, of the same size however many rows it has, for plots."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from scalek.data import Points
+from scalek.data.drawing import Rows, all_rows, draw
+from scalek.kernels.block import Block, Host
+from scalek.silhouette.estimate import Accuracy, estimate
+from scalek.silhouette.exact import Labelled
+from scalek.silhouette.streaming import against_all
+
+_MOST_ROWS, _LEAST_ROWS = 4000, 400
+_CLUSTER_ROWS = 8  # The least for a cluster, so that a rare one shows.
+_PAIRS = 2 * 10**10
+
+
+class Bands(NamedTuple):
+    """For each cluster, its label, its share of the weight, and silhouettes in ascending order."""
+
+    labels: list[object]
+    shares: Host
+    widths: list[Host]
+    mean: float
+
+
+class Scatter(NamedTuple):
+    """Rows and cluster means in two dimensions."""
+
+    points: Host
+    positions: Host  # Of each point's cluster in `labels`.
+    labels: list[object]
+    means: Host
+    axes: list[str]
+
+
+def bands(data: Labelled, rng: np.random.Generator) -> Bands:
+    points, clusters = data.points, data.clusters
+    rows = _some_rows(
+        points,
+        clusters.weights,
+        int(np.clip(_PAIRS // points.n_rows, _LEAST_ROWS, _MOST_ROWS)),
+        rng,
+    )
+    if data.widths_of is None:
+        widths = clusters.widths(against_all(points, clusters, rows), rows.codes, rows.weights).s
+    else:
+        widths = data.widths_of(Block.of_points(rows.points, rows.weights, rows.codes)).s
+    present, mean = (
+        np.flatnonzero(clusters.counts),
+        estimate(data, Accuracy(tolerance=0.002), rng).score,
+    )
+    by_cluster = [np.sort(widths[rows.codes == code]) for code in present]
+    return Bands(
+        points.classes[present].tolist(), clusters.shares("micro")[present], by_cluster, mean
+    )
+
+
+def scatter(points: Points, rng: np.random.Generator) -> Scatter:
+    """In the data's own units up to two features, else along the first two principal axes."""
+    moments = points.by_cluster.moments
+    rows, present = _some_rows(points, moments.weights, _MOST_ROWS, rng), moments.counts > 0
+    both, names = np.concatenate([rows.points, moments.means[present]]), points.feature_names
+    if points.n_features > 2:
+        both -= points.summary.means
+        _, values, directions = np.linalg.svd(both[: len(rows.ids)], full_matrices=False)
+        directions = np.resize(directions, (2, points.n_features))
+        directions *= np.sign(directions[[0, 1], np.abs(directions).argmax(axis=1)])[:, None]
+        shares = np.append(values**2, 0) / ((values**2).sum() or 1)
+        both, names = (
+            both @ directions.T,
+            [f"Principal axis {i + 1} ({shares[i]:.0%} of the variance)" for i in (0, 1)],
+        )
+    else:
+        both = points.space.precise.restore(both)
+    if points.n_features == 1:
+        heights = np.append(rng.uniform(-1, 1, len(rows.ids)), np.zeros(present.sum()))
+        both, names = np.column_stack([both, heights]), [*names, ""]
+    positions = (present.cumsum() - 1)[rows.codes]
+    return Scatter(
+        both[: len(positions)],
+        positions,
+        points.classes[present].tolist(),
+        both[len(positions) :],
+        names,
+    )
+
+
+def _some_rows(points: Points, weights: Host, size: int, rng: np.random.Generator) -> Rows:
+    if points.n_rows <= size:
+        rows = all_rows(points)
+        return rows.select(rows.weights > 0)
+    least = max(1, min(_CLUSTER_ROWS, size // len(weights)))
+    counts = np.where(weights > 0, np.maximum(least, np.round(size * weights / weights.sum())), 0)
+    codes = np.repeat(np.arange(len(weights)), counts.astype(np.intp))
+    return draw(points, points.by_cluster.weights, rng.random(len(codes)), clusters=codes)

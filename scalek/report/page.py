@@ -1,0 +1,126 @@
+"""Build the page. Every piece of text passes through `escape`, and pictures are embedded."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from scalek import __version__, plot
+from scalek.atomic import replacing
+from scalek.kmeans import KMeans
+from scalek.metrics.describe import describe_clusters
+from scalek.selection import Sweep
+from scalek.selection.reading import readable
+
+_MOST_FEATURES = 200
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def write_report(
+    path: str,
+    *,
+    title: str,
+    findings: list[str],
+    facts: list[str],
+    command: str,
+    X: Any,
+    weights: Any,
+    model: KMeans | None,
+    sweep: Sweep | None = None,
+) -> None:
+    """`findings` lead the page, `facts` describe the data, and `command` reproduces it."""
+    parts = [
+        f"<h1>{escape(title)}</h1>",
+        f'<p class="lead">{escape(findings[0])}</p>',
+        _list(findings[1:]),
+    ]
+    if sweep is not None:
+        parts += ["<h2>Choosing k</h2>", _table(sweep.summary(), index=False)]
+        parts += [_picture("The score at each k", lambda ax: plot.scores(sweep, ax))]
+        parts += [_picture("The SSE at each k", lambda ax: plot.elbow(sweep, ax))]
+    if model is not None:
+        parts += _clusters(X, weights, model)
+    parts += ["<h2>The data</h2>", _list(facts), "<h2>To reproduce</h2>"]
+    parts += [f"<pre>{escape(command)}</pre>", f"<footer>scalek {__version__}</footer>"]
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{escape(title)}</title>'
+        f"<style>{files(__package__).joinpath('style.css').read_text()}</style>"
+    )
+    page = "\n".join(
+        ['<!doctype html><html lang="en">', f"<head>{head}</head><body>", *parts, "</body></html>"]
+    )
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8", errors="replace")
+
+
+def _clusters(X: Any, weights: Any, model: KMeans) -> list[str]:
+    options = {
+        name: getattr(model, name) for name in ("backend", "scale", "missing", "feature_dim")
+    }
+    labels, options["sample_weight"] = model.labels_, weights
+    profile = describe_clusters(X, labels, **options)
+    parts = [f"<h2>The {len(profile)} clusters</h2>"]
+    if 2 <= len(profile) < profile["size"].sum():
+        draw = lambda ax: plot.silhouette(X, labels, ax, metric=model.metric, **options)  # noqa: E731
+        parts.append(_picture("The silhouettes in each cluster", draw))
+    parts.append(
+        _picture(
+            "The rows, coloured by cluster", lambda ax: plot.clusters(X, labels, ax, **options)
+        )
+    )
+    if len(getattr(labels, "dims", ())) >= 2:
+        parts.append(
+            _picture("A map of the clusters", lambda ax: plot.label_map(labels, ax), wide=True)
+        )
+    n_features = (len(profile.columns) - 2) // 2
+    cut = (
+        f" The first {_MOST_FEATURES} of {n_features:,} features are shown."
+        if n_features > _MOST_FEATURES
+        else ""
+    )
+    return [
+        *parts,
+        "<h2>Profiles</h2>",
+        f"<p>Mean ± standard deviation, in the data's own units.{cut}</p>",
+        _table(_profiles(profile), index=True),
+    ]
+
+
+def _profiles(profile: pd.DataFrame) -> pd.DataFrame:
+    """A row per feature and a column per cluster."""
+    rows = [
+        ("Rows", profile["size"].map("{:,}".format)),
+        ("Share", profile["share"].map("{:.1%}".format)),
+    ]
+    for column in range(2, min(len(profile.columns), 2 + 2 * _MOST_FEATURES), 2):
+        means, spreads = (profile.iloc[:, column + i].map(readable) for i in (0, 1))
+        rows.append((profile.columns[column].removesuffix("_mean"), means + " ± " + spreads))
+    names, values = zip(*rows, strict=True)
+    return pd.DataFrame(
+        [list(row) for row in values], list(names), [f"Cluster {label}" for label in profile.index]
+    )
+
+
+def _table(frame: pd.DataFrame, index: bool) -> str:
+    return f'<div class="table">{frame.to_html(index=index, border=0, escape=True)}</div>'
+
+
+def _list(items: list[str]) -> str:
+    return "<ul>" + "".join(f"<li>{escape(item)}</li>" for item in items) + "</ul>"
+
+
+def _picture(description: str, draw: Callable[[Any], object], wide: bool = False) -> str:
+    figure, image = Figure((9, 6) if wide else (5.6, 4), layout="constrained"), io.BytesIO()
+    draw(figure.subplots())
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The tables show the name.
+        figure.savefig(image, format="png", dpi=140)
+    data = base64.b64encode(image.getvalue()).decode()
+    return f'<img class="{"wide" if wide else "half"}" alt="{description}" src="data:image/png;base64,{data}">'

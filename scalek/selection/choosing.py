@@ -1,0 +1,236 @@
+"""`choose_k`: fit a range of k on shared passes, score each, and pick one."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from itertools import islice, pairwise
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from scalek.checks import number_between, one_of, whole_number
+from scalek.data import Points
+from scalek.data.grids import FeatureDim
+from scalek.kmeans import KMeans, assigning
+from scalek.kmeans.fitting import Recipe, best_fit
+from scalek.kmeans.lloyd import Fit, State, lloyd
+from scalek.kmeans.seeding import plus_plus
+from scalek.metrics.contingency import SCORES
+from scalek.progress import progress
+from scalek.randomness import Seed, generator
+from scalek.selection import gap, reading
+from scalek.selection.elbow import find_elbow
+from scalek.selection.scoring import rescore_silhouette, score_fit
+from scalek.selection.sweep import Sweep
+
+T = TypeVar("T")
+
+CRITERIA = ("silhouette", "elbow", "calinski_harabasz", "davies_bouldin", "gap")
+MAX_CANDIDATES = 1000
+_TIE_BREAK = 4  # Contenders are measured again, this many times more finely.
+
+
+def choose_k(
+    X: Any,
+    k: Iterable[int] | int = range(2, 11),
+    *,
+    criterion: str = "silhouette",
+    truth: Any = None,
+    sample_weight: Any = None,
+    tolerance: float = 0.001,
+    random_state: Seed = 0,
+    backend: str = "auto",
+    scale: str | None = None,
+    missing: str = "auto",
+    feature_dim: FeatureDim = None,
+    **settings: Any,
+) -> Sweep:
+    """Fit K-Means at each k, score the clusters, and say which k is best.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_rows, n_features)
+    k : iterable of int, default range(2, 11)
+        The numbers of clusters to try.
+    criterion : str, default "silhouette"
+        Or "elbow", "calinski_harabasz", "davies_bouldin", or "gap", which always tries k = 1 too.
+        With `truth`, also any key of `scalek.metrics.agreement_scores`.
+    truth : array-like of shape (n_rows,), optional
+        Known classes. They add agreement scores to the table, and play no part in the fits.
+    sample_weight : array-like of shape (n_rows,), optional
+    tolerance : float, default 0.001
+        The half-width of the 95% interval of a silhouette that is too costly to compute exactly.
+    random_state : int, numpy.random.Generator, numpy.random.RandomState or None, default 0
+    backend, scale, missing, feature_dim
+        As for `scalek.KMeans`.
+    **settings
+        `init`, `n_init`, `max_iter`, `tol` or `metric`, as for `scalek.KMeans`.
+
+    Returns
+    -------
+    Sweep
+
+    Examples
+    --------
+    >>> import scalek
+    >>> X = [[0], [1], [10], [11], [20], [21]]
+    >>> scalek.choose_k(X, k=range(2, 5)).best_k
+    3
+    """
+    criterion = _checked_criterion(criterion, truth)
+    number_between("tolerance", tolerance, 0)
+    ks, rng = _candidates(k, criterion), generator(random_state)
+    settings |= {
+        "random_state": random_state,
+        "backend": backend,
+        "scale": scale,
+        "missing": missing,
+        "feature_dim": feature_dim,
+    }
+    widest = KMeans(ks[-1], **settings)
+    recipe = widest._recipe()
+    if recipe.given_centers is not None and len(ks) > 1:
+        raise ValueError(
+            "init must be a name or a callable, because one array cannot start every k"
+        )
+    points = widest._survey(X, sample_weight, pilot=True, truth=truth)
+
+    fits = _fit_all(points, recipe, ks, rng)
+    jobs = {
+        k: partial(score_fit, fit=fit, tolerance=tolerance, rng=own, has_truth=truth is not None)
+        for (k, fit), own in zip(fits.items(), rng.spawn(len(ks)), strict=True)
+    }
+    rows = _run(points, "Scoring", jobs)
+    tied = _contenders(rows) if criterion == "silhouette" else []
+    if len(tied) > 1:
+        finer = partial(rescore_silhouette, tolerance=tolerance / _TIE_BREAK)
+        jobs = {
+            k: partial(finer, fit=fits[k], rng=rng.spawn(1)[0])
+            for k in tied
+            if not rows[k]["silhouette_exact"]
+        }
+        for tie, row in _run(points, "Breaking ties", jobs).items():
+            rows[tie] |= row
+        tied = _contenders(rows)
+
+    models = {k: _model(KMeans(k, **settings), points, fit) for k, fit in fits.items()}
+    table = pd.DataFrame(
+        [{"inertia": models[k].inertia_} | rows[k] for k in ks], pd.Index(ks, name="k")
+    )
+    choices = _choices(table, points, fits, criterion)
+    if criterion == "gap":
+        table["gap"], table["gap_error"] = measured = gap.gaps(points, ks, rng)
+        choices["gap"] = gap.first_sufficient(ks, *measured)
+    best = choices[criterion]
+    tied = tied or ([] if best is None else [best])
+    notes = reading.notes(table, criterion, choices, tied)
+    return Sweep(
+        table,
+        criterion,
+        best,
+        tied,
+        choices["elbow"],
+        models,
+        notes,
+        points.n_rows,
+        points.n_omitted,
+    )
+
+
+def _checked_criterion(criterion: str, truth: Any) -> str:
+    name = criterion.removesuffix("_score") if isinstance(criterion, str) else criterion
+    if one_of("criterion", name, (*CRITERIA, *SCORES)) in SCORES and truth is None:
+        raise ValueError(f"criterion={criterion!r} compares with known classes, so it needs truth")
+    return name
+
+
+def _candidates(k: Any, criterion: str) -> list[int]:
+    given = (
+        [k]
+        if isinstance(k, Integral) or not isinstance(k, Iterable)
+        else list(islice(k, MAX_CANDIDATES + 1))
+    )
+    if not 1 <= len(given) <= MAX_CANDIDATES:
+        raise ValueError(f"k must list from 1 to {MAX_CANDIDATES} numbers of clusters")
+    return sorted(
+        {whole_number("k", value, least=1) for value in given}
+        | ({1} if criterion == "gap" else set())
+    )
+
+
+def _run(points: Points, description: str, jobs: dict[int, Callable[[Points], T]]) -> dict[int, T]:
+    results = {}
+    with progress(description, len(jobs)) as report:
+        for k, result in zip(jobs, points.together(list(jobs.values())), strict=True):
+            results[k] = result
+            report(1)
+    return results
+
+
+def _fit_all(
+    points: Points, recipe: Recipe, ks: list[int], rng: np.random.Generator
+) -> dict[int, Fit]:
+    sample = recipe.sample(points, rng)
+
+    def fit(points: Points, k: int, rng: np.random.Generator) -> Fit:
+        return _without_labels(
+            points, best_fit(points, replace(recipe, n_clusters=k), rng, sample, n_sharing=len(ks))
+        )
+
+    fits = _run(
+        points,
+        "Fitting",
+        {k: partial(fit, k=k, rng=own) for k, own in zip(ks, rng.spawn(len(ks)), strict=True)},
+    )
+    for smaller, k in pairwise(ks):
+        if (
+            fits[k].sse > fits[smaller].sse
+        ):  # Adding centres to the smaller fit can only lower its SSE.
+            centers = plus_plus(points, k, rng, given=points.space.embed(fits[smaller].centers))
+            fits[k] = _without_labels(
+                points, lloyd(points, State(centers), recipe.max_iter, recipe.tol)
+            )
+    return fits
+
+
+def _without_labels(points: Points, fit: Fit) -> Fit:
+    return fit._replace(
+        labels_of=partial(assigning.labels, centers=points.space.embed(fit.centers))
+    )
+
+
+def _model(model: KMeans, points: Points, fit: Fit) -> KMeans:
+    uncached = replace(points, parts=points.outputs)
+    return model._adopt(points, fit, partial(uncached.per_row, fit.labels_of, np.int32, "cluster"))
+
+
+def _contenders(rows: dict[int, dict[str, float]]) -> list[int]:
+    """Each k whose interval reaches that of the highest silhouette."""
+    scored = [row for row in rows.values() if not np.isnan(row["silhouette"])]
+    bar = max(scored, key=lambda row: row["silhouette"])["silhouette_low"] if scored else np.inf
+    return [k for k, row in rows.items() if row["silhouette_high"] >= bar]
+
+
+def _choices(
+    table: pd.DataFrame, points: Points, fits: dict[int, Fit], criterion: str
+) -> dict[str, int | None]:
+    """The k that each criterion picks."""
+
+    def highest(scores: "pd.Series[float]") -> int | None:
+        return int(scores.idxmax()) if scores.notna().any() else None
+
+    sse = {k: fit.sse for k, fit in fits.items()}
+    if not points.space.projection:  # The SSE of one cluster is known, and anchors the curve.
+        sse = {1: float(points.summary.squares.sum())} | sse
+    choices = {
+        "silhouette": highest(table["silhouette"]),
+        "elbow": find_elbow(sse),
+        "calinski_harabasz": highest(table["calinski_harabasz"]),
+        "davies_bouldin": highest(-table["davies_bouldin"]),
+    }
+    if "adjusted_rand" in table:
+        agreement = criterion if criterion in SCORES else "adjusted_rand"
+        choices[agreement] = highest(table[agreement])
+    return choices

@@ -1,0 +1,67 @@
+"""Say in plain words what a sweep found."""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+# Kaufman and Rousseeuw's reading of the mean silhouette.
+_STRUCTURE = [(0.7, "strong"), (0.5, "reasonable"), (0.25, "weak")]
+_TITLES = {
+    "silhouette": "the silhouette",
+    "elbow": "the elbow",
+    "calinski_harabasz": "Calinski-Harabasz",
+    "davies_bouldin": "Davies-Bouldin",
+    "gap": "the gap statistic",
+}
+
+
+def title(criterion: str) -> str:
+    return _TITLES.get(criterion, f"agreement with the truth ({criterion})")
+
+
+def readable(value: float, digits: int = 4) -> str:
+    """At least `digits` significant ones, and an exponent only for extremes."""
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
+
+
+def read_silhouette(score: float, negative_share: float) -> str:
+    strength = next((word for least, word in _STRUCTURE if score > least), "no substantial")
+    return (
+        f"A silhouette of {score:.3f} means {strength} structure; "
+        f"{negative_share:.1%} of the rows score below zero."
+    )
+
+
+def notes(
+    table: pd.DataFrame, criterion: str, choices: dict[str, int | None], tied: list[int]
+) -> list[str]:
+    """The recommendation, then whatever qualifies it."""
+    best, ks = choices[criterion], table.index
+    if best is None:
+        found = [f"No k is best by {title(criterion)}."]
+    else:
+        found = [f"The best k is {best}, by {title(criterion)}."]
+        if pd.notna(score := table["silhouette"][best]):
+            found.append(read_silhouette(score, table["negative_share"][best]))
+    if rivals := [k for k in tied if k != best]:
+        found.append(f"The intervals cannot tell it from k = {_listed(map(str, rivals))}.")
+    if best == ks[-1] and len(ks) > 1:
+        found.append("That is the largest k tried, so a larger one may be better.")
+    elif best == ks[0] and len(ks) > 1 and best > 1:
+        beyond = (
+            "only criterion 'gap' can test for a single cluster"
+            if best == 2
+            else "a smaller one may be better"
+        )
+        found.append(f"That is the smallest k tried, at the edge of the range: {beyond}.")
+    if choices["elbow"] is None:
+        found.append("The SSE has no clear elbow.")
+    others = [f"{k} by {title(name)}" for name, k in choices.items() if k is not None and k != best]
+    if others:
+        found.append(f"Other criteria {'disagree' if best else 'give'}: {_listed(others)}.")
+    return found
+
+
+def _listed(items: Iterable[str]) -> str:
+    *most, last = items
+    return f"{', '.join(most)} and {last}" if most else last

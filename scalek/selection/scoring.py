@@ -1,0 +1,75 @@
+"""One row of a sweep's table."""
+
+from functools import partial
+
+import numpy as np
+
+from scalek.data import Points
+from scalek.data.labels import Labels
+from scalek.kernels.block import Block
+from scalek.kmeans import assigning
+from scalek.kmeans.lloyd import Fit
+from scalek.metrics.contingency import Contingency
+from scalek.metrics.dispersion import calinski_harabasz, davies_bouldin
+from scalek.silhouette.estimate import Accuracy, estimate
+from scalek.silhouette.exact import Labelled
+
+COLUMNS = (
+    "silhouette",
+    "silhouette_low",
+    "silhouette_high",
+    "silhouette_exact",
+    "negative_share",
+    "calinski_harabasz",
+    "davies_bouldin",
+)
+_CHEAP_WORK = 4 * 10**9  # Multiplications of an exact silhouette that takes a moment.
+
+
+def score_fit(
+    points: Points, fit: Fit, tolerance: float, rng: np.random.Generator, has_truth: bool
+) -> dict[str, float]:
+    labelled = _labelled(points, fit)
+    row = dict.fromkeys(COLUMNS, np.nan) | {"silhouette_exact": False}
+    if 2 <= fit.n_found < points.n_rows:
+        row |= _silhouette(labelled, tolerance, rng)
+        row["calinski_harabasz"] = calinski_harabasz(labelled.by_cluster.moments)
+        row["davies_bouldin"] = davies_bouldin(labelled, labelled.by_cluster.moments)
+    if has_truth:
+        table = labelled.fold(
+            partial(_against_truth, n_clusters=len(fit.centers)), Contingency.merge
+        )
+        if table.n == 0:
+            raise ValueError("truth has no label for any row that is in use")
+        row |= table.scores()
+    return row
+
+
+def rescore_silhouette(
+    points: Points, fit: Fit, tolerance: float, rng: np.random.Generator
+) -> dict[str, float]:
+    return _silhouette(_labelled(points, fit), tolerance, rng)
+
+
+def _labelled(points: Points, fit: Fit) -> Points:
+    return points.labelled_by(
+        partial(assigning.codes, centers=points.space.embed(fit.centers)), len(fit.centers)
+    )
+
+
+def _silhouette(points: Points, tolerance: float, rng: np.random.Generator) -> dict[str, float]:
+    cheap = points.n_rows**2 * (points.n_features + 8) <= _CHEAP_WORK
+    data = Labelled.measure(points, points.space.projection or "euclidean")
+    found = estimate(data, Accuracy(tolerance=0 if cheap else tolerance), rng)
+    return dict(
+        zip(
+            COLUMNS,
+            (found.score, found.low, found.high, found.exact, found.negative_share),
+            strict=False,
+        )
+    )
+
+
+def _against_truth(block: Block, n_clusters: int) -> Contingency:
+    truth = Labels(np.arange(block.attached.max(initial=0) + 1), block.attached)
+    return Contingency.count(truth, Labels(np.arange(n_clusters), block.codes))

@@ -1,0 +1,185 @@
+"""The exact silhouette on one copy of the rows, sorted by cluster.
+
+A task takes a *strip* of consecutive rows against the clusters that those rows need. Two
+savings compete. Pruning skips a row against a cluster. Symmetry uses each distance for both its
+rows, but only if none is skipped. So each pair of large clusters takes whichever leaves less: a
+*mutual* pair is computed whole by the strips of the earlier cluster, which also report the sums
+down the later one's columns. A large cluster is always mutual with itself.
+"""
+
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from scalek.data import Points
+from scalek.data.drawing import take_rows
+from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu.host import order_by_cluster
+from scalek.kernels.devices import beside
+from scalek.kernels.records import Neighbours, Pairing
+from scalek.progress import progress
+from scalek.settings import current
+from scalek.silhouette.clusters import Clusters
+from scalek.silhouette.pruning import Shapes, candidates, shape
+from scalek.silhouette.streaming import queries_at_once
+
+_LONGEST_STRIP = 1536
+_LARGE_CLUSTER = 128
+_MOST_LARGE_CLUSTERS = 1024
+_PROBES = 48  # Rows of a cluster that show which others it needs.
+_PLANNED_WORK = (
+    3 * 10**8
+)  # With fewer multiplications than this, planning costs more than it saves.
+
+
+class _Strip(NamedTuple):
+    start: int
+    stop: int
+    cluster: int | None  # The large cluster that it is part of, or None for small ones.
+
+
+class _Plan(NamedTuple):
+    clusters: Clusters
+    edges: Host
+    shapes: Shapes | None
+    partners: dict[int, Host]  # For each large cluster, those that it is mutual with.
+
+
+def fits(points: Points) -> bool:
+    row_bytes = 3 * points.n_features * points.space.dtype.itemsize + 96
+    return points.n_rows * row_bytes <= current().planning_memory * 3 // 4
+
+
+def all_against_all(points: Points, clusters: Clusters) -> list[Neighbours]:
+    """Own sums and nearest other clusters of every row, block by block."""
+    codes = np.concatenate(points.collect(lambda block: block.codes))
+    order, edges = order_by_cluster(codes, len(clusters))
+    sheet = points.share(partial(_sorted_copy, n_clusters=len(clusters)))
+    plan = _plan(points, clusters, edges, sheet)
+    tally = _Tally(plan)
+    with progress("Silhouette", points.n_rows) as report:
+
+        def absorb(result: tuple[_Strip, Neighbours, Host]) -> None:
+            tally.add(*result)
+            report(len(result[1].own))
+
+        points.backend.each(partial(_score_strip, plan=plan), _strips(points, plan), absorb, sheet)
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    blocks = np.split(places, points.sizes.cumsum()[:-1])
+    return [Neighbours(*(values[block] for values in tally.found)) for block in blocks]
+
+
+def _sorted_copy(blocks: list[Block], n_clusters: int) -> Block:
+    first, xp = blocks[0], array_namespace(blocks[0].rows)
+    codes = np.concatenate([block.codes for block in blocks])
+    order, _ = order_by_cluster(codes, n_clusters)
+    rows = first.rows if len(blocks) == 1 else xp.concat([block.rows for block in blocks])
+    weights = None if first.weights is None else np.concatenate([b.weights for b in blocks])[order]
+    rows = xp.take(rows, beside(order, rows), axis=0)
+    return Block(rows, first.space, weights, codes[order], portable=first.portable)
+
+
+def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Plan:
+    n_rows, n_features = points.n_rows, points.n_features
+    least = max(_LARGE_CLUSTER, n_rows // _MOST_LARGE_CLUSTERS)
+    large = np.flatnonzero((np.diff(edges) >= least) & (clusters.counts > 0))
+    if n_rows**2 * (n_features + 8) < _PLANNED_WORK or len(large) == 0:
+        return _Plan(clusters, edges, None, {})
+
+    shapes, shaped = None, large[clusters.spreads[large] > 0]
+    if len(clusters) > 2 and len(shaped) and not clusters.manhattan and n_rows > 16 * n_features:
+        coefficients = points.backend.collect(
+            lambda c, sheet: shape(sheet, edges[c], edges[c + 1], clusters, c),
+            shaped.tolist(),
+            sheet,
+        )
+        shapes = Shapes(shaped, np.transpose(coefficients))
+
+    def needs(group: Host, sheet: Block) -> Host:
+        probes = np.linspace(edges[group], edges[group + 1] - 1, _PROBES, dtype=np.intp).T
+        needed = candidates(take_rows(sheet, probes.ravel()), clusters, shapes)
+        return needed[:, large].reshape(len(group), _PROBES, -1).mean(axis=1)
+
+    step = max(1, queries_at_once(points, len(clusters), len(clusters)) // _PROBES)
+    groups = [large[start : start + step] for start in range(0, len(large), step)]
+    shares = np.concatenate(points.backend.collect(needs, groups, sheet))
+    mutual = shares + shares.T > 1  # On the diagonal it is 2.
+    return _Plan(
+        clusters,
+        edges,
+        shapes,
+        {c: large[row] for c, row in zip(large.tolist(), mutual, strict=True)},
+    )
+
+
+def _strips(points: Points, plan: _Plan) -> list[_Strip]:
+    n_rows, edges = points.n_rows, plan.edges.tolist()
+    longest = min(
+        _LONGEST_STRIP, max(384, n_rows // 16), queries_at_once(points, len(plan.clusters), n_rows)
+    )
+    spans, done = [], 0
+    for cluster in plan.partners:
+        spans += [
+            _Strip(done, edges[cluster], None),
+            _Strip(edges[cluster], edges[cluster + 1], cluster),
+        ]
+        done = edges[cluster + 1]
+    spans.append(_Strip(done, n_rows, None))
+    strips = []
+    for start, stop, owner in spans:
+        count = -((start - stop) // longest)
+        cuts = [start + (stop - start) * i // count for i in range(count)]
+        strips += [_Strip(*ends, owner) for ends in pairwise([*cuts, stop])]
+    return strips
+
+
+def _score_strip(strip: _Strip, sheet: Block, plan: _Plan) -> tuple[_Strip, Neighbours, Host]:
+    rows, clusters = take_rows(sheet, np.arange(strip.start, strip.stop)), plan.clusters
+    needed, starts = candidates(rows, clusters, plan.shapes), plan.edges[:-1].copy()
+    mutual = np.zeros(len(clusters), bool)
+    if strip.cluster is not None:
+        partners = plan.partners[strip.cluster]
+        needed[:, partners] = mutual[partners] = partners >= strip.cluster
+        starts[strip.cluster] = strip.start
+    pairing = Pairing(
+        rows.points, rows.weights, needed, None, starts, plan.edges[1:], mutual, clusters.manhattan
+    )
+    sums, columns = sheet.kernels.distance_sums(sheet, pairing)
+    return strip, clusters.reduce_sums(sums, needed, rows.codes), columns
+
+
+class _Tally:
+    """Puts the strips' results together, in their order."""
+
+    def __init__(self, plan: _Plan) -> None:
+        self.plan, n_rows = plan, plan.edges[-1]
+        self.found = Neighbours(
+            np.zeros(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows, np.intp)
+        )
+        self._columns: Host | float = 0.0  # Of the current cluster's later partners, so far.
+
+    def add(self, strip: _Strip, found: Neighbours, columns: Host) -> None:
+        self.found.own[strip.start : strip.stop] += found.own
+        self._offer(slice(strip.start, strip.stop), found.other, found.cluster)
+        if strip.cluster is None:
+            return
+        edges, partners = self.plan.edges, self.plan.partners[strip.cluster]
+        end = edges[strip.cluster + 1]
+        self.found.own[strip.stop : end] += columns[strip.stop - strip.start : end - strip.start]
+        self._columns += columns[end - strip.start :]
+        if strip.stop == end:
+            means, self._columns = self._columns / self.plan.clusters.weights[strip.cluster], 0.0
+            for partner in partners[partners > strip.cluster]:
+                size = edges[partner + 1] - edges[partner]
+                self._offer(slice(edges[partner], edges[partner + 1]), means[:size], strip.cluster)
+                means = means[size:]
+
+    def _offer(self, rows: slice, means: Host, cluster: Host | int) -> None:
+        best, nearest = self.found.other[rows], self.found.cluster[rows]
+        better = (means < best) | ((means == best) & (cluster < nearest))
+        nearest[:] = np.where(better, cluster, nearest)
+        np.minimum(best, means, out=best)
