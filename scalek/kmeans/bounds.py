@@ -10,7 +10,7 @@ from scalek.kernels.records import Travel
 from scalek.settings import current
 
 _LEAST_WORK = 10**6  # Below this many multiplications a pass, bookkeeping costs more.
-_LEAST_ROW_BYTES = 192  # Shorter rows are cheaper to compare with every centre than with groups.
+_LEAST_FEATURES = 48  # With fewer, a row is cheaper to compare with every centre than by groups.
 
 
 def start_travel(points: Points, centers: Host) -> Travel | None:
@@ -22,7 +22,7 @@ def start_travel(points: Points, centers: Host) -> Travel | None:
     ):
         return None
     size = 64 // itemsize  # A group is a whole number of vectors.
-    most = n_features // 2 if n_features * itemsize >= _LEAST_ROW_BYTES else 1
+    most = n_features // 2 if n_features >= _LEAST_FEATURES else 1
     while True:
         n_groups = math.ceil(n_clusters / size)
         n_bytes = points.n_rows * (n_groups + (n_groups > 1)) * itemsize

@@ -19,8 +19,7 @@ from scalek.kernels.devices import to_host
 from scalek.kmeans.seeding import plus_plus
 from scalek.settings import current
 
-_ROWS_PER_CLUSTER = 64
-_LEAST_ROWS = 8192
+_LEAST, _MOST = (8192, 128), (65_536, 1024)  # Rows to search on: in all, and per cluster.
 _MOST_BYTES = 64 * 2**20
 _ROUGH_CENTERS = 32
 _ROUGH_SUPPORT = 4  # Pilot rows that a rough centre needs, or it would hide a rare cluster.
@@ -59,7 +58,8 @@ def rows_in_room(points: Points, n_sharing: int = 1) -> int:
 
 def search_size(points: Points, n_clusters: int) -> int:
     """Rows enough to tell good centres from bad ones."""
-    wanted = max(_LEAST_ROWS, _ROWS_PER_CLUSTER * n_clusters)
+    least, most = (max(rows, per_cluster * n_clusters) for rows, per_cluster in (_LEAST, _MOST))
+    wanted = min(max(least, points.n_rows // 32), most)
     room = current().planning_memory // (12 * (points.space.padded[0].nbytes + 16))
     size = max(min(wanted, room), 4 * n_clusters)
     return points.n_rows if points.n_rows <= 2 * size else size
@@ -70,7 +70,7 @@ def coreset(points: Points, n_clusters: int, rng: np.random.Generator) -> Corese
     size = search_size(points, n_clusters)
     if size == points.n_rows:
         rows = all_rows(points)
-        rows = rows.select(rows.weights > 0)
+        rows = rows if rows.weights.all() else rows.select(rows.weights > 0)
         return Coreset(rows, rng.random(len(rows.ids)), np.inf)
     size = max(size, min(points.n_rows // 16, rows_in_room(points)))
     rough, mean_error = _rough_centers(points, n_clusters, rng)

@@ -14,7 +14,7 @@ from scalek.data.containers import host_floats
 from scalek.data.drawing import all_rows, draw
 from scalek.data.inputs import table_of_points
 from scalek.kernels.block import Host, Space
-from scalek.kmeans import boundary
+from scalek.kmeans import assigning, boundary
 from scalek.kmeans.checkpoint import Checkpoint
 from scalek.kmeans.coreset import Coreset, coreset, rows_in_room, search_size
 from scalek.kmeans.lloyd import Fit, State, iterations, lloyd
@@ -125,26 +125,40 @@ def warn_of_empty_clusters(fit: Fit) -> None:
 def _searched(
     points: Points, recipe: Recipe, sample: Coreset, rng: np.random.Generator, room: int
 ) -> State:
-    """Search on a small sample, then settle on the whole sample."""
-    small = sample.shrunk(search_size(points, recipe.n_clusters))
-    centers = search(
-        small.rows.points - points.origin, small.weights, recipe.n_clusters, points.n_rows, rng
-    )
-    centers += points.origin
-    if points.space.projection:  # The search returns means, which lie inside the sphere.
-        centers[~centers.any(axis=1)] = 1
-        centers /= np.linalg.norm(centers, axis=1, keepdims=True)
+    """Search on a small sample, let more rows decide between close results, and settle."""
+    small, origin = sample.shrunk(search_size(points, recipe.n_clusters)), points.origin
+    order = np.argsort(small.tickets)
+    centred = small.rows.points[order]
+    centred -= origin
+    found = search(centred, small.weights[order], recipe.n_clusters, points.summary.counts[0], rng)
+    rivals = [_in_space(centers + origin, points.space) for centers in found]
+    larger = None
     if len(sample.tickets) > 2 * len(small.tickets):
-        larger = survey(
-            table_of_points(sample.rows.points, sample.weights), projection=points.space.projection
+        table = table_of_points(sample.rows.points, sample.weights)
+        larger = survey(table, projection=points.space.projection)
+    centers = rivals[0]
+    if len(rivals) > 1:
+        judge = larger if larger and points.streams else points
+        errors = judge.fold(
+            lambda block: np.array([assigning.sse(block, c) for c in rivals]), np.add
         )
+        centers = rivals[errors.argmin()]
+    if larger is not None:
         *_, last = iterations(
-            Run(larger, centers, points.origin), State(centers), recipe.max_iter, recipe.tol
+            Run(larger, centers, origin), State(centers), recipe.max_iter, recipe.tol
         )
         centers = last.centers
     if not points.streams or len(centers) == 1:
         return State(centers)
     return State(centers, margin=boundary.margin_for(points, sample, centers, room), room=room)
+
+
+def _in_space(means: Host, space: Space) -> Host:
+    """Means of points on the unit sphere lie inside it."""
+    if space.projection is None:
+        return means
+    directions = np.where(means.any(axis=1, keepdims=True), means, 1)
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
 def _seeds(points: Points, recipe: Recipe, rng: np.random.Generator) -> Host:

@@ -104,5 +104,5 @@ def _apart(winners: Rows) -> Host:
     """Drop each winner of a round that an earlier one has made a worse choice."""
     block = Block.of_points(winners.points)
     between = block.kernels.distances(block, winners.points, "sqeuclidean")
-    covered = np.tril(between < (winners.masses / winners.weights)[:, None] / 2, -1)
+    covered = np.tril(between < (winners.masses / winners.weights)[:, None], -1)
     return winners.points[~covered.any(axis=1)]

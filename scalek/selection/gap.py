@@ -52,7 +52,8 @@ def _log_sse(sample: Host, weights: Host, ks: Sequence[int], rng: np.random.Gene
     block = Block.of_points(sample)
     sse = [
         (
-            weights * block.kernels.nearest(block, search(sample, weights, k, len(sample), rng))[1]
+            weights
+            * block.kernels.nearest(block, search(sample, weights, k, len(sample), rng)[0])[1]
         ).sum()
         for k in ks
     ]

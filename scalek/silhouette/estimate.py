@@ -19,7 +19,7 @@ from scalek.silhouette.closed_form import guess
 from scalek.silhouette.exact import Labelled, cluster_means
 from scalek.silhouette.streaming import against_all
 
-_FIRST_SAMPLE = 256
+_FIRST_SAMPLE = 192
 _EXACT_SHARE = 1 / 6  # Symmetry and tighter pruning make all rows as cheap as this share of them.
 _EXACT_WORK = 2 * 10**8  # Multiplications that take less time than setting up a sample.
 _UNSEEN_CORRECTION = 0.08

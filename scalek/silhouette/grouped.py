@@ -7,6 +7,7 @@ rows, but only if none is skipped. So each pair of large clusters takes whicheve
 down the later one's columns. A large cluster is always mutual with itself.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -49,7 +50,7 @@ class _Plan(NamedTuple):
 
 
 def fits(points: Points) -> bool:
-    row_bytes = 3 * points.n_features * points.space.dtype.itemsize + 96
+    row_bytes = 2 * points.n_features * points.space.dtype.itemsize + 96
     return points.n_rows * row_bytes <= current().planning_memory * 3 // 4
 
 
@@ -67,20 +68,28 @@ def all_against_all(points: Points, clusters: Clusters) -> list[Neighbours]:
             report(len(result[1].own))
 
         points.backend.each(partial(_score_strip, plan=plan), _strips(points, plan), absorb, sheet)
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    blocks = np.split(places, points.sizes.cumsum()[:-1])
-    return [Neighbours(*(values[block] for values in tally.found)) for block in blocks]
+    return [Neighbours(*(values[rows] for values in tally.found)) for rows in _places(order, points.sizes)]
 
 
 def _sorted_copy(blocks: list[Block], n_clusters: int) -> Block:
     first, xp = blocks[0], array_namespace(blocks[0].rows)
     codes = np.concatenate([block.codes for block in blocks])
     order, _ = order_by_cluster(codes, n_clusters)
-    rows = first.rows if len(blocks) == 1 else xp.concat([block.rows for block in blocks])
     weights = None if first.weights is None else np.concatenate([b.weights for b in blocks])[order]
-    rows = xp.take(rows, beside(order, rows), axis=0)
+    if isinstance(first.rows, np.ndarray):  # One copy; the array API cannot scatter, and needs two.
+        rows = np.empty((len(order), first.rows.shape[1]), np.result_type(*{b.rows.dtype for b in blocks}))
+        for block, places in zip(blocks, _places(order, [b.n_rows for b in blocks]), strict=True):
+            rows[places] = block.rows
+    else:
+        rows = xp.take(xp.concat([block.rows for block in blocks]), beside(order, first.rows), axis=0)
     return Block(rows, first.space, weights, codes[order], portable=first.portable)
+
+
+def _places(order: Host, sizes: Sequence[int] | Host) -> list[Host]:
+    """For each block, where its rows stand in `order`."""
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
+    return np.split(places, np.cumsum(sizes)[:-1])
 
 
 def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Plan:
@@ -92,12 +101,12 @@ def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Pla
 
     shapes, shaped = None, large[clusters.spreads[large] > 0]
     if len(clusters) > 2 and len(shaped) and not clusters.manhattan and n_rows > 16 * n_features:
-        coefficients = points.backend.collect(
+        each = points.backend.collect(
             lambda c, sheet: shape(sheet, edges[c], edges[c + 1], clusters, c),
             shaped.tolist(),
             sheet,
         )
-        shapes = Shapes(shaped, np.transpose(coefficients))
+        shapes = Shapes.join(each)
 
     def needs(group: Host, sheet: Block) -> Host:
         probes = np.linspace(edges[group], edges[group + 1] - 1, _PROBES, dtype=np.intp).T

@@ -8,81 +8,111 @@ cluster's mean, and V the cluster's spread, so that ``E[D²] = r² + V``. Then
     E[D]² >= E[D²]³ / (E[D²]² + Var[D²])    (Hölder)
 
 A cluster whose lower bound exceeds another's upper bound is skipped, and the result stays exact.
-The last bound is the tight one in many dimensions, where D hardly varies. With y a member's
-offset from the mean, ``Var[D²] <= Var[|y|²] + 4 r |E[|y|² y]| + 4 r² λ``, where λ is the largest
-eigenvalue of the covariance. Those three numbers are a cluster's *shape*.
+The last bound is the tight one in many dimensions, where D hardly varies. With u the offset of x
+from the mean, y that of a member, and C the covariance,
+
+    Var[D²] = Var[|y|²] - 4 u·E[|y|² y] + 4 u·Cu
+
+For any vector v, ``u·Cu <= (u·v)² + λ r²``, where λ bounds the eigenvalues of ``C - vv'``. With v
+along the principal axis, two vectors and two numbers make up a cluster's *shape*.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from scalek.data.drawing import Rows, take_rows
 from scalek.kernels.block import Block, Host
-from scalek.kernels.cpu.host import gram
+from scalek.kernels.cpu.host import lower_gram, products
 from scalek.silhouette.clusters import Clusters
 
-_MARGIN = 1.01  # Covers float32 rounding in a shape.
+_MARGIN = 1e-3  # Covers float32 rounding in a shape.
 _CHUNK_ROWS = 512
 _CHUNK_ELEMENTS = 2**17
 
 
 class Shapes(NamedTuple):
-    """For some clusters, the coefficients of 1, r and r² in the bound on Var[D²], with V = 1."""
+    """Of some clusters, each in units that make its spread 1."""
 
     clusters: Host
-    coefficients: Host  # (3, clusters)
+    fourth: Host  # Var[|y|²]
+    eigenvalue: Host  # λ
+    vectors: Host  # (clusters, 2, features): E[|y|² y], and v
+
+    @classmethod
+    def join(cls, shapes: list["Shapes"]) -> "Shapes":
+        return cls(*map(np.concatenate, zip(*shapes, strict=True)))
 
 
 def candidates(rows: Rows, clusters: Clusters, shapes: Shapes | None = None) -> Host:
     """Which (rows, clusters) pairs need their distances: the row's own, and any possible nearest."""
     block, index = Block.of_points(rows.points).precise, np.arange(len(rows.points))
-    lower = block.kernels.distances(
-        block, clusters.means, "manhattan" if clusters.manhattan else "sqeuclidean"
-    )
+    lower = block.kernels.distances(block, clusters.means, "manhattan" if clusters.manhattan else "sqeuclidean")
     upper = lower + (np.sqrt(clusters.spreads) if clusters.manhattan else clusters.spreads)
     upper[index, rows.codes] = np.inf
     likeliest = upper.argmin(axis=1)
+    ceiling = upper[index, likeliest][:, None]
+    needed = lower <= ceiling
     if shapes is not None:
-        spreads = clusters.spreads[shapes.clusters]
-        lower[:, shapes.clusters] = spreads * _lower_bound(
-            lower[:, shapes.clusters] / spreads, shapes
-        )
-    needed = lower <= upper[index, likeliest][:, None]
+        open_question = needed[:, shapes.clusters].any(axis=0)
+        shapes = Shapes(*(values[open_question] for values in shapes))
+        needed[:, shapes.clusters] &= _holder(rows.points, lower[:, shapes.clusters], clusters, shapes) <= ceiling
     needed[index, likeliest] = needed[index, rows.codes] = True
     return needed
 
 
-def _lower_bound(squares: Host, shapes: Shapes) -> Host:
-    """On E[D]², from r², both in units of the spread."""
-    constant, linear, quadratic = shapes.coefficients
-    mean_square = squares + 1
-    variance = constant + linear * np.sqrt(squares) + quadratic * squares
-    return np.maximum(squares, mean_square / (1 + variance / mean_square / mean_square))
+def _holder(points: Host, squares: Host, clusters: Clusters, shapes: Shapes) -> Host:
+    """The lower bound on E[D]² for the shaped clusters, from r²."""
+    spreads, means = clusters.spreads[shapes.clusters], clusters.means[shapes.clusters]
+    origin = points[0].astype(np.float64)  # Nearby, so that little cancels.
+    along = products(points - origin, shapes.vectors.reshape(-1, len(origin))).reshape(len(points), -1, 2)
+    along -= np.einsum("cvj,cj->cv", shapes.vectors, means - origin)
+    along /= np.sqrt(spreads)[:, None]
+    squares = squares / spreads
+    variance = shapes.fourth + 4 * (along[..., 1] ** 2 - along[..., 0] + shapes.eigenvalue * squares)
+    squares += 1
+    return spreads * squares / (1 + (np.maximum(variance, 0) / squares + _MARGIN) / squares)
 
 
-def shape(block: Block, start: int, stop: int, clusters: Clusters, cluster: int) -> Host:
-    """The coefficients for one cluster, whose rows are ``start:stop`` of the block."""
+def shape(block: Block, start: int, stop: int, clusters: Clusters, cluster: int) -> Shapes:
+    """Of one cluster, whose rows are ``start:stop`` of the block."""
     n_features, unit = block.rows.shape[1], np.sqrt(clusters.spreads[cluster])
-    fourth, third, covariance = 0.0, np.zeros(n_features), np.zeros((n_features, n_features))
+    fourth, third, covariance = 0.0, np.zeros(n_features), np.zeros((n_features, n_features), np.float32)
     step = max(_CHUNK_ROWS, _CHUNK_ELEMENTS // (n_features + 16))
     for first in range(start, stop, step):
         rows = take_rows(block, np.arange(first, min(first + step, stop)))
         shares = rows.weights / clusters.weights[cluster]
-        offsets = (rows.points - clusters.means[cluster]) / unit
-        excess = np.einsum("ij,ij->i", offsets, offsets) - 1
+        offsets = rows.points - clusters.means[cluster]
+        excess = np.einsum("ij,ij->i", offsets, offsets) / unit**2 - 1
         fourth += np.einsum("i,i,i", shares, excess, excess)
-        third += np.einsum("i,ij->j", shares * excess, offsets)
-        covariance += gram(offsets * np.sqrt(shares)[:, None])
-    eigenvalue = _eigenvalue_bound(
-        covariance, n_squarings=min(3, (stop - start) // (4 * n_features))
-    )
-    return _MARGIN * np.array([fourth, 4 * np.sqrt((third**2).sum()), 4 * eigenvalue])
+        third += np.einsum("i,ij->j", shares * excess / unit, offsets)
+        offsets *= (np.sqrt(shares) / unit)[:, None]
+        covariance += lower_gram(offsets)
+    covariance = _mirrored(covariance)
+    axis = _principal_axis(covariance)
+    covariance -= np.outer(axis, axis)
+    # Squarings may cost a small share of comparing all rows with the cluster.
+    n_squarings = min(3, block.n_rows * (stop - start) // (40 * n_features**2))
+    eigenvalue = _eigenvalue_bound(covariance, n_squarings)
+    return Shapes(np.array([cluster]), np.array([fourth]), np.array([eigenvalue]), np.array([[third, axis]]))
+
+
+def _mirrored(lower: Host) -> Host:
+    return np.where(np.tri(len(lower), dtype=bool), lower, lower.T)
+
+
+def _principal_axis(covariance: Host) -> Host:
+    """By power iteration, and as long as the standard deviation along it."""
+    axis = covariance[covariance.diagonal().argmax()]
+    for _ in range(4):
+        axis = np.einsum("ij,j->i", covariance, axis / np.sqrt((axis**2).sum()))
+    return axis / (axis**2).sum() ** 0.25
 
 
 def _eigenvalue_bound(matrix: Host, n_squarings: int) -> float:
-    """The Frobenius norm bounds the largest eigenvalue, and more tightly for a power."""
-    norm = float(np.sqrt(np.einsum("ij,ij", matrix, matrix)))
-    if n_squarings == 0 or norm == 0:
+    """The Frobenius norm bounds every eigenvalue, and that of a power does so more tightly."""
+    norm = float(np.sqrt(np.einsum("ij,ij->i", matrix, matrix).sum()))
+    if n_squarings == 0 or norm < _MARGIN:
         return norm
-    return norm * float(np.sqrt(_eigenvalue_bound(gram(matrix / norm), n_squarings - 1)))
+    return norm * math.sqrt(_eigenvalue_bound(_mirrored(lower_gram(matrix / norm)), n_squarings - 1))

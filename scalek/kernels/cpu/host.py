@@ -5,7 +5,7 @@ import numpy as np
 from scalek.kernels.block import Host
 from scalek.kernels.cpu.jit import kernel
 from scalek.kernels.cpu.simd import lanes_of, store
-from scalek.kernels.cpu.staging import padded
+from scalek.kernels.cpu.staging import padded, panels_of
 from scalek.kernels.cpu.tiles import TALL_ROWS, tall_products, tall_range
 
 
@@ -27,23 +27,32 @@ def _count_sort(codes: Host, order: Host, edges: Host) -> None:
         edges[codes[row] + 1] += 1
 
 
-def gram(rows: Host) -> Host:
-    """``rows.T @ rows`` in float32, on this thread alone, which BLAS does not promise."""
+def products(first: Host, second: Host) -> Host:
+    """``first @ second.T`` on this thread alone, which BLAS does not promise."""
+    panels = panels_of(second, first.dtype)
+    result = np.empty((len(first), len(panels) * panels.shape[2]), first.dtype)
+    _products(np.array(first, order="C"), panels, False, result)
+    return result[:, : len(second)]
+
+
+def lower_gram(rows: Host) -> Host:
+    """``rows.T @ rows`` in float32. Only the lower triangle is sure to be filled."""
     wide = padded(rows, np.dtype(np.float32))
     panels = wide.reshape(len(rows), -1, 16).transpose(1, 0, 2).copy()
     result = np.zeros((rows.shape[1], wide.shape[1]), np.float32)
-    _gram(wide.T[: rows.shape[1]].copy(), panels, result)
+    _products(wide.T[: rows.shape[1]].copy(), panels, True, result)
     return result[:, : rows.shape[1]]
 
 
 @kernel
-def _gram(columns: Host, panels: Host, result: Host) -> None:
+def _products(rows: Host, panels: Host, lower: bool, result: Host) -> None:
     for panel in range(len(panels)):
-        for first in range(0, len(columns), TALL_ROWS):
-            picks = tall_range(first, len(columns))
-            tile = tall_products(columns, picks, panels, panel)
+        column = panel * lanes_of(result)
+        for first in range(column if lower else 0, len(rows), TALL_ROWS):
+            picks = tall_range(first, len(rows))
+            tile = tall_products(rows, picks, panels, panel)
             for t in range(TALL_ROWS):
-                store(result, (picks[t], panel * lanes_of(result)), tile[t])
+                store(result, (picks[t], column), tile[t])
 
 
 @kernel

@@ -29,6 +29,7 @@ from scalek.kernels.cpu.simd import (
 )
 from scalek.kernels.cpu.staging import (
     Source,
+    fetch_ahead,
     pack,
     padded,
     panels_of,
@@ -41,6 +42,7 @@ from scalek.kernels.cpu.staging import (
 from scalek.kernels.cpu.tiles import TALL_ROWS, WIDE_PANELS, tall_picks, tall_squares
 from scalek.kernels.records import Assignment, Step
 
+_SCANNED_ROWS = 4096
 _GROUPED_ROWS = 384  # Enough rows at once that each group finds several tiles of work.
 _WEIGHT, _COUNT, _SUMS = 6, 7, 8  # Columns of a change, placed so that the sums are aligned.
 
@@ -51,7 +53,9 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
     if assignment.labels is None:
         # Until its first step, a row belongs to an extra cluster that is always due.
         assignment.labels = np.full(block.n_rows, n_clusters, np.int32)
-        assignment.bounds = np.zeros((block.n_rows, n_groups + (n_groups > 1)), dtype)
+        assignment.bounds = np.zeros(
+            (block.n_rows, n_groups + 1) if n_groups > 1 else block.n_rows * n_groups, dtype
+        )
     if step.layout is None:
         step.layout = _layout(step, dtype)
     source = source_of(block)
@@ -91,40 +95,51 @@ def _step(
     bounds: Host,
 ) -> Host:
     """With one number a row: the `travel` of its cluster at which the row falls due."""
-    length, lanes = staged_length(source), lanes_of(centers)
-    due, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
+    lanes = lanes_of(centers)
+    length = staged_length(source, WIDE_PANELS * lanes)
+    due, rows = scratch(np.intp, _SCANNED_ROWS), scratch(centers, (length, len(source.shift)))
     panels = scratch(centers, (length // lanes, source.n_features, lanes))
-    nearest, gaps = scratch(np.int32, length), scratch(centers, length)
+    picks, nearest, gaps = (
+        scratch(due, length),
+        scratch(np.uint32, length),
+        scratch(centers, length),
+    )
     change = scratch(np.float64, (len(centers), _SUMS + len(origin)))
-    start = 0
-    while start < source.n_rows:
-        count, start = _collect_due(labels, bounds, travel, start, due)
-        stage(source, due, count, rows)
-        pack(rows, count, panels)
-        for r in range(0, count, WIDE_PANELS * lanes):
-            label, best, second = nearest_two(centers, panels, r // lanes)
-            store(nearest, r, label)
-            store(gaps, r, sqrt(second) * (1 - slack) - sqrt(best) * (1 + slack))
-        for r in range(np.uintp(count)):
-            row, cluster = np.uintp(due[r]), np.uintp(nearest[r])
-            if bounds.shape[1]:
-                bounds[row, 0] = gaps[r] + travel[cluster] * (1 - slack)
-            if cluster != labels[row]:
-                _move(source, rows, r, row, cluster, origin, labels, change)
+    for start in range(0, source.n_rows, len(due)):
+        n_due = _collect_due(labels, bounds, travel, start, due)
+        for first in range(0, n_due, length):
+            count = length if first + length < n_due else n_due - first
+            for r in range(np.uintp(count)):
+                picks[r] = due[np.uintp(first) + r]
+            stage(source, picks, count, rows)
+            fetch_ahead(
+                source,
+                due,
+                first + count,
+                first + 2 * length if first + 2 * length < n_due else n_due,
+            )
+            pack(rows, count, panels)
+            for r in range(0, count, WIDE_PANELS * lanes):
+                label, best, second = nearest_two(centers, panels, r // lanes)
+                store(nearest, r, label)
+                store(gaps, r, sqrt(second) * (1 - slack) - sqrt(best) * (1 + slack))
+            for r in range(np.uintp(count)):
+                row, cluster = np.uintp(picks[r]), nearest[r]
+                if len(bounds):
+                    bounds[row] = gaps[r] + travel[cluster] * (1 - slack)
+                if cluster != labels[row]:
+                    _move(source, rows, r, row, cluster, origin, labels, change)
     return change
 
 
 @helper
-def _collect_due(
-    labels: Host, bounds: Host, travel: Host, start: int, due: Host
-) -> tuple[int, int]:
-    """Fill `due` with rows from `start` on. Returns how many, and where to go on."""
-    count, row = np.uintp(0), np.uintp(start)
-    while row < len(labels) and count < len(due):
+def _collect_due(labels: Host, bounds: Host, travel: Host, start: int, due: Host) -> int:
+    """Of as many rows from `start` on as `due` could hold, list those that are due."""
+    count, stop = np.uintp(0), start + len(due) if start + len(due) < len(labels) else len(labels)
+    for row in range(np.uintp(start), np.uintp(stop)):
         due[count] = row
-        count += np.uintp(not (bounds.shape[1] and bounds[row, 0] > travel[labels[row]]))
-        row += np.uintp(1)
-    return np.intp(count), np.intp(row)
+        count += np.uintp(not (len(bounds) and bounds[row] > travel[labels[row]]))
+    return np.intp(count)
 
 
 @kernel

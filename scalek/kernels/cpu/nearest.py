@@ -54,7 +54,8 @@ def nearest(block: Block, centers: Host) -> tuple[Host, Host]:
 
 @kernel
 def _nearest(source: Source, centers: Host, labels: Host, squares: Host) -> None:
-    length, lanes = staged_length(source), lanes_of(centers)
+    lanes = lanes_of(centers)
+    length = staged_length(source, WIDE_PANELS * lanes)
     picks, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
     panels = scratch(centers, (length // lanes, source.n_features, lanes))
     for start in range(0, source.n_rows, length):
@@ -98,7 +99,8 @@ def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> N
 def _neighbours(
     source: Source, codes: Host, centers: Host, terms: Host, manhattan: bool, found: Neighbours
 ) -> None:
-    length, lanes = staged_length(source), lanes_of(centers)
+    lanes = lanes_of(centers)
+    length = staged_length(source, WIDE_PANELS * lanes)
     picks, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
     panels = scratch(centers, (length // lanes, source.n_features, lanes))
     for start in range(0, source.n_rows, length):
@@ -148,7 +150,8 @@ def potentials(block: Block, candidates: Host, closest: Host) -> Host:
 
 @kernel
 def _potentials(source: Source, candidates: Host, closest: Host) -> Host:
-    length, lanes = staged_length(source), lanes_of(candidates)
+    lanes = lanes_of(candidates)
+    length = staged_length(source, WIDE_PANELS * lanes)
     picks, rows = scratch(np.intp, length), scratch(candidates, (length, len(source.shift)))
     panels = scratch(candidates, (length // lanes, source.n_features, lanes))
     caps, weights = scratch(candidates, length), scratch(np.float64, length)
@@ -208,8 +211,9 @@ def errors(block: Block, centers: Host, labels: Host) -> Host:
 
 @kernel
 def _errors(source: Source, centers: Host, labels: Host, squares: Host) -> None:
-    length = staged_length(source)
+    length = staged_length(source, 1)
     picks, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
     for start in range(0, source.n_rows, length):
         for r in range(stage_from(source, start, picks, rows)):
-            squares[start + r] = squared_distance(rows, r, centers, labels[start + r])
+            row = np.uintp(start + r)
+            squares[row] = squared_distance(rows, r, centers, labels[row])

@@ -2,7 +2,7 @@
 
 It moves one row at a time, and counts what the move does to both means. So it stops at better
 partitions than Lloyd's method, in fewer rounds. A round finds every row's best other cluster
-with the dense tile, then tries the promising moves one by one.
+with the dense tile, then sweeps a few times over the rows that are close to moving.
 """
 
 from typing import NamedTuple
@@ -10,12 +10,15 @@ from typing import NamedTuple
 import numpy as np
 
 from scalek.kernels.block import Host
-from scalek.kernels.cpu.jit import inlined, kernel
+from scalek.kernels.cpu.jit import helper, inlined, kernel
 from scalek.kernels.cpu.nearest import SPARE, compare_clusters, nearest_two
-from scalek.kernels.cpu.simd import fma, lanes_of, load, load_like, store
-from scalek.kernels.cpu.staging import padded, panels_of, squared_distance
+from scalek.kernels.cpu.simd import VECTOR_BYTES, fma, lanes_of, load, load_like, scratch, store
+from scalek.kernels.cpu.staging import pack, squared_distance
 from scalek.kernels.cpu.tiles import WIDE_PANELS
 from scalek.kernels.records import Neighbours
+
+_CLOSE = 1.15  # Rows are tried if moving them would cost at most this many times what it saves.
+_SWEEPS = 4
 
 
 class Sample(NamedTuple):
@@ -27,8 +30,12 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, points: Host, weights: Host) -> "Sample":
-        whole_tiles = np.concatenate([points, np.zeros((SPARE, points.shape[1]), points.dtype)])
-        return cls(padded(points, points.dtype), panels_of(whole_tiles, points.dtype), weights)
+        n_rows, lanes = len(points), VECTOR_BYTES // points.itemsize
+        rows = np.zeros((n_rows + SPARE, -(-points.shape[1] // lanes) * lanes), points.dtype)
+        rows[:n_rows, : points.shape[1]] = points
+        return cls(
+            rows[:n_rows], _packed(rows, -(-n_rows // SPARE) * SPARE, points.shape[1]), weights
+        )
 
 
 class Partition(NamedTuple):
@@ -53,6 +60,13 @@ class Partition(NamedTuple):
         return cls(
             centers, np.zeros(centers.shape), np.zeros(k), terms, labels, own, other, cluster
         )
+
+
+@kernel
+def _packed(rows: Host, count: int, n_features: int) -> Host:
+    panels = scratch(rows, (count // lanes_of(rows), n_features, lanes_of(rows)))
+    pack(rows, count, panels)
+    return panels
 
 
 @kernel
@@ -89,55 +103,56 @@ def recenter(sample: Sample, partition: Partition) -> None:
 
 @kernel
 def transfer(sample: Sample, partition: Partition, least_gain: float) -> tuple[float, bool]:
-    """Make the moves that lower the SSE, unless they promise less than a share `least_gain`.
+    """Make the moves that lower the SSE, and turn `own` and `other` into plain squared distances.
 
-    Returns the SSE before them, and whether any was made. Either way, `own` and `other` become
-    plain squared distances.
+    Returns the new SSE, and whether it fell by more than a share `least_gain`.
     """
-    rows, centers, labels, sizes = (
-        sample.rows,
-        partition.centers,
-        partition.labels,
-        partition.weights,
-    )
-    own, other, terms = partition.own, partition.other, partition.terms
-    sse = promised = 0.0
+    rows, centers, sizes = sample.rows, partition.centers, partition.weights
+    labels, others, own, other = partition.labels, partition.cluster, partition.own, partition.other
+    close, inverses = scratch(np.uintp, len(rows)), scratch(centers, len(centers))
+    for cluster in range(len(centers)):
+        inverses[cluster] = 1 / partition.terms[0, cluster]
+    sse, n_close = 0.0, np.uintp(0)
     for row in range(np.uintp(len(rows))):
-        source, target = np.uintp(labels[row]), np.uintp(partition.cluster[row])
-        own[row] /= terms[0, source]
-        other[row] /= terms[0, target]
-        sse += sample.weights[row] * own[row]
-    moved = False
-    for attempt in range(2):
-        for row in range(np.uintp(len(rows))):
-            source, target = np.uintp(labels[row]), np.uintp(partition.cluster[row])
-            weight, near, far = sample.weights[row], own[row], other[row]
-            if not _pays(near, far, sizes[source], sizes[target], weight):
-                continue
-            if attempt == 0:
-                promised += weight * (
-                    near * sizes[source] / (sizes[source] - weight)
-                    - far * sizes[target] / (sizes[target] + weight)
+        source, target, weight = np.uintp(labels[row]), np.uintp(others[row]), sample.weights[row]
+        near = own[row] = own[row] * inverses[source]
+        far = other[row] = other[row] * inverses[target]
+        sse += weight * near
+        close[n_close] = row
+        reach = near * _CLOSE * sizes[source] * (sizes[target] + weight)
+        n_close += np.uintp(far * sizes[target] * (sizes[source] - weight) < reach)
+    gain = 0.0
+    for _ in range(_SWEEPS):
+        before = gain
+        for i in range(n_close):
+            row = close[i]
+            source, target, weight = (
+                np.uintp(labels[row]),
+                np.uintp(others[row]),
+                sample.weights[row],
+            )
+            left, joined = sizes[source] - weight, sizes[target] + weight
+            saved = squared_distance(rows, row, centers, source) * sizes[source] * joined
+            spent = squared_distance(rows, row, centers, target) * sizes[target] * left
+            if spent < saved * (1 - 1e-6) and left > 1e-9 * weight:
+                gain += weight * (saved - spent) / (left * joined)
+                labels[row], others[row], own[row], other[row] = (
+                    target,
+                    source,
+                    other[row],
+                    own[row],
                 )
-                continue
-            near = squared_distance(rows, row, centers, source)
-            far = squared_distance(rows, row, centers, target)
-            if _pays(near, far, sizes[source], sizes[target], weight):
-                labels[row], moved = target, True
-                _add(sample, partition, row, source, -weight)
-                _add(sample, partition, row, target, weight)
-                _refresh(partition, source)
-                _refresh(partition, target)
-        if promised <= least_gain * sse:
+                _shift(sample, partition, row, source, -weight)
+                _shift(sample, partition, row, target, weight)
+        if gain - before <= least_gain * sse:
             break
-    return sse, moved
+    return sse - gain, gain > least_gain * sse
 
 
-@inlined
-def _pays(near: float, far: float, source: float, target: float, weight: float) -> bool:
-    """Whether leaving a cluster of weight `source` saves more than joining `target` costs."""
-    saved, spent = near * source * (target + weight), far * target * (source - weight)
-    return (spent < saved * (1 - 1e-6)) & (weight < source * (1 - 1e-9))
+@helper
+def _shift(sample: Sample, partition: Partition, row: int, cluster: int, weight: float) -> None:
+    _add(sample, partition, row, cluster, weight)
+    _refresh(partition, cluster)
 
 
 @inlined

@@ -33,7 +33,7 @@ from scalek.kernels.cpu.tiles import transpose
 
 NO_WEIGHTS = np.empty(0)
 _HALF = np.dtype([("bits", np.uint16)])  # Numba has no float16, so it travels as a record.
-_STAGED_BYTES = 16 * 1024
+_STAGED_BYTES = 4 * 1024
 
 
 class Source(NamedTuple):
@@ -119,16 +119,27 @@ def _read_number(e: Emitter, element: Value, like: Value, address: Value) -> Val
     return e.builder.extract_element(_read(e, address, 1), cgutils.int32_t(0))
 
 
+@operation(lambda address: types.void)
+def _prefetch(e: Emitter, address: Value) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(e.builder.module, kind, "llvm.prefetch.p0")
+    to_read, into_every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
+    e.builder.call(
+        function,
+        [e.builder.inttoptr(address, cgutils.voidptr_t), to_read, into_every_cache, as_data],
+    )
+
+
 @helper
-def staged_length(source: Source) -> int:
-    """How many rows to stage at once: whole wide tiles, and within L1 where they fit."""
-    tiles = _STAGED_BYTES // (64 * source.shift.nbytes)
-    return 64 * tiles if tiles else 64
+def staged_length(source: Source, multiple: int) -> int:
+    """How many rows to stage at once: within L1, unless one `multiple` of them is more."""
+    times = _STAGED_BYTES // (multiple * source.shift.nbytes)
+    return multiple * times if times else multiple
 
 
 @inlined
 def weight_of(source: Source, row: int) -> float:
-    return source.weights[row] if len(source.weights) else 1.0
+    return source.weights[np.uintp(row)] if len(source.weights) else 1.0
 
 
 @helper
@@ -153,22 +164,21 @@ def _stage_vectors(source: Source, picks: Host, count: int, rows: Host) -> int:
     """Stage rows until one would read past the end of the data. Returns how many."""
     element, shift, factor = source.element, source.shift, source.factor
     lanes, size = lanes_of(rows), element.itemsize
-    last = len(shift) - lanes
-    for r in range(count if last else 0):
-        address = source.address + picks[np.uintp(r)] * source.row_stride
-        for j in range(0, last, lanes):
-            values = _read_vector(element, rows, address + j * size)
-            store(rows, (r, j), (values - load(shift, j)) * load(factor, j))
+    last, address, stride = len(shift) - lanes, source.address, source.row_stride
     # A row's last vector runs on into whatever follows it, so its spare lanes are cleared.
     wanted = lane_numbers(rows) < source.n_features - last
     last_shift, last_factor = load(shift, last), load(factor, last)
-    highest_row = (source.n_rows - 1) * source.row_stride if source.row_stride > 0 else 0
+    highest_row = (source.n_rows - 1) * stride if stride > 0 else 0
     limit = highest_row - (len(shift) - source.n_features) * size
     for r in range(count):
-        offset = picks[np.uintp(r)] * source.row_stride
+        offset = picks[np.uintp(r)] * stride
         if offset > limit:
             return r
-        values = _read_vector(element, rows, source.address + offset + last * size)
+        if last:
+            for j in range(0, last, lanes):
+                values = _read_vector(element, rows, address + offset + j * size)
+                store(rows, (r, j), (values - load(shift, j)) * load(factor, j))
+        values = _read_vector(element, rows, address + offset + last * size)
         store(rows, (r, last), where(wanted, (values - last_shift) * last_factor, 0))
     return count
 
@@ -203,6 +213,17 @@ def stage_from(source: Source, start: int, picks: Host, rows: Host) -> int:
         picks[np.uintp(r)] = start + r
     stage(source, picks, count, rows)
     return count
+
+
+@helper
+def fetch_ahead(source: Source, picks: Host, first: int, stop: int) -> None:
+    """Ask memory for scattered rows now, so that they arrive while others are worked on."""
+    n_bytes = source.n_features * source.feature_stride
+    if source.feature_stride == source.element.itemsize and 32 <= n_bytes <= 512:
+        for r in range(np.uintp(first), np.uintp(stop)):
+            address = source.address + picks[r] * source.row_stride
+            for line in range(address // 64, (address + n_bytes + 63) // 64):
+                _prefetch(64 * line)
 
 
 @helper

@@ -15,12 +15,12 @@ from scalek.kernels.cpu.simd import (
     store,
     total,
 )
-from scalek.kernels.cpu.staging import Source, pack, source_of, stage, stage_from
+from scalek.kernels.cpu.staging import Source, pack, source_of, stage, stage_from, staged_length
 from scalek.kernels.cpu.tiles import TALL_ROWS, tall_manhattan, tall_picks, tall_squares
 from scalek.kernels.records import Pairing
 
 _IN_ORDER = np.empty(0, np.intp)
-_PANEL_BYTES = 192 * 1024  # With the rows that they came from, the panels stay in L2.
+_PANEL_BYTES = 480 * 1024  # The panels stay in L2.
 _MOST_ROWS = 512  # Bounds how many terms are summed in float32.
 
 
@@ -45,7 +45,7 @@ def _distance_sums(
 ) -> None:
     points, order = pairing.points, pairing.order
     lanes = lanes_of(points)
-    picks, rows = scratch(np.intp, length), scratch(points, (length, len(source.shift)))
+    picks, rows = scratch(np.intp, length), scratch(points, (staged_length(source, lanes), len(source.shift)))
     panels = scratch(points, (length // lanes, source.n_features, lanes))
     weights, down = scratch(points, length), scratch(points, length)
     askers, across = scratch(np.intp, len(points)), scratch(points, (2 * TALL_ROWS, lanes))
@@ -63,8 +63,10 @@ def _distance_sums(
             for r in range(count):
                 picks[r] = order[start + r] if len(order) else start + r  # type: ignore[arg-type, index]
             unit = _relative_weights(source, picks, count, weights)
-            stage(source, picks, count, rows)
-            pack(rows, count, panels)
+            for r in range(0, count, len(rows)):
+                n_staged = len(rows) if r + len(rows) < count else count - r
+                stage(source, picks[r:], n_staged, rows)
+                pack(rows, n_staged, panels[r // lanes :])
             for first in range(0, n_askers, TALL_ROWS):
                 _sum_tiles(
                     pairing, askers, first, n_askers, panels, n_panels, weights, across, down

@@ -1,0 +1,91 @@
+"""Time contenders side by side, and print the results as Markdown."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+_OUTPACED = 1.5  # A peer this much slower than the fastest is not run again.
+
+
+@dataclass
+class Timing:
+    samples: list[float]
+    result: Any
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.samples)
+
+
+@dataclass
+class Race:
+    ours: Timing
+    peers: dict[str, Timing]
+
+    @property
+    def fastest(self) -> str:
+        return min(self.peers, key=lambda name: self.peers[name].seconds)
+
+    @property
+    def ratio(self) -> float:
+        return self.peers[self.fastest].seconds / self.ours.seconds
+
+    @property
+    def cells(self) -> list[str]:
+        peer = f"{duration(self.peers[self.fastest].seconds)} ({self.fastest})"
+        return [duration(self.ours.seconds), peer, f"{self.ratio:.1f}x"]
+
+
+RACE_COLUMNS = ["scalek", "Fastest peer", "Ratio"]
+
+
+def clock(call: Callable[[], Any]) -> tuple[float, Any]:
+    """One timing. A very short call is repeated, and the median taken."""
+    time.sleep(0.15)  # OpenMP and BLAS threads spin for a while after their last job.
+    samples: list[float] = []
+    while sum(samples) < 0.1:
+        start = time.perf_counter()
+        result = call()
+        samples.append(time.perf_counter() - start)
+    return statistics.median(samples), result
+
+
+def race(ours: Callable[[], Any], peers: dict[str, Callable[[], Any]], rounds: int = 3) -> Race:
+    """Medians of interleaved rounds. scalek runs once first, to load its compiled kernels."""
+    ours()
+    calls = {"scalek": ours} | peers
+    timings = {name: Timing([], None) for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            seconds, timings[name].result = clock(call)
+            timings[name].samples.append(seconds)
+        best = min((timings[name].seconds for name in peers), default=0)
+        close = [name for name in peers if timings[name].seconds <= _OUTPACED * best + 0.2]
+        calls = {"scalek": ours} | {name: peers[name] for name in close}
+    return Race(timings.pop("scalek"), timings)
+
+
+def alone(call: Callable[[], Any], rounds: int = 3) -> Timing:
+    return race(call, {}, rounds).ours
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def heading(title: str, *columns: str) -> None:
+    print(f"\n### {title}\n")
+    row(*columns)
+    print("|" + "---|" * len(columns))
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def require(agrees: bool, message: str) -> None:
+    """A time means nothing if the answer is wrong."""
+    if not agrees:
+        raise SystemExit(f"The answers disagree: {message}")
