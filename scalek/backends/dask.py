@@ -15,6 +15,7 @@ import dask.base
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
+from dask.utils import funcname
 
 from scalek.backends import Backend, Deferred, T
 from scalek.backends.cluster import require_scalek
@@ -43,13 +44,13 @@ class Dask(Backend):
         *shared: Any,
     ) -> None:
         for start in range(0, len(items), _BATCH):
-            graph = _Graph()
+            graph = _Graph(task)
             results = [graph.apply(task, item, *shared) for item in items[start : start + _BATCH]]
             for result in graph.delayed(graph.add(_gather, *results)).compute(**self._options):
                 consume(result)
 
     def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
-        graph = _Graph()
+        graph = _Graph(function)
         values = graph.add(_gather, *(graph.apply(_same, item) for item in items))
         return graph.delayed(graph.add(function, values)).persist(**self._options)
 
@@ -58,13 +59,13 @@ class Dask(Backend):
             return super().cache(parts)
         if any(isinstance(argument, Delayed) for argument in parts[0].arguments):
             return list(parts)  # What stays in a cluster's memory is for its user to say.
-        graph = _Graph()  # The client's own data is sent once, not with every pass.
+        graph = _Graph(_same)  # The client's own data is sent once, not with every pass.
         blocks = [graph.apply(_same, part).key for part in parts]
         layers = graph.build()
         return list(self.client.persist([Delayed(key, layers, layer=graph.name) for key in blocks]))
 
     def fold(self, task: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:
-        graph, merge_all = _Graph(), partial(_merge_all, merge)
+        graph, merge_all = _Graph(task), partial(_merge_all, merge)
         level = [graph.apply(task, item) for item in items]
         while len(level) > 1:
             level = [
@@ -82,7 +83,7 @@ def stack(
     task: Callable[[Any], Any], items: Sequence[Any], lengths: Sequence[int], meta: Any
 ) -> Any:
     """A lazy array whose chunks are the task's results, each like `meta` but for its length."""
-    graph, task = _Graph(trailing=(0,) * (meta.ndim - 1)), _Picklable(task)
+    graph, task = _Graph(task, trailing=(0,) * (meta.ndim - 1)), _Picklable(task)
     for item in items:
         graph.apply(task, item)
     chunks = (tuple(lengths), *((size,) for size in meta.shape[1:]))
@@ -105,29 +106,34 @@ class _Picklable:
 class _Graph:
     """One layer of tasks. Building it directly is many times faster than `dask.delayed`."""
 
-    def __init__(self, trailing: tuple[int, ...] = ()) -> None:
-        self.name, self._trailing = f"scalek-{uuid.uuid4().hex}", trailing
+    def __init__(self, task: Callable[..., Any], trailing: tuple[int, ...] = ()) -> None:
+        # The scheduler learns how long tasks take by their names, and balances workers by that.
+        self.name, self._trailing = f"scalek_{funcname(task).strip('_')}-{uuid.uuid4().hex}", trailing
         self._tasks: dict[Any, Task] = {}
         self._inputs: dict[int, Delayed] = {}
 
     def add(self, function: Callable[..., Any], *arguments: Any) -> TaskRef:
-        key = (self.name, len(self._tasks), *self._trailing)
-        self._tasks[key] = Task(key, function, *map(self._node, arguments))
-        return TaskRef(key)
+        """A task on the results of others. Under its own name, it leaves the others a group of
+        independent tasks, which the scheduler spreads over all workers."""
+        return self._task(f"{funcname(function).strip('_')}-{self.name}", function, arguments)
 
     def apply(self, task: Callable[..., Any], item: Any, *shared: Any) -> TaskRef:
         """One task that both makes the item and works on it."""
         if isinstance(item, Deferred):
-            return self.add(
-                partial(_fused, task, item.function, len(item.arguments)), *item.arguments, *shared
-            )
-        return self.add(task, item, *shared)
+            fused = partial(_fused, task, item.function, len(item.arguments))
+            return self._task(self.name, fused, (*item.arguments, *shared))
+        return self._task(self.name, task, (item, *shared))
 
     def build(self) -> HighLevelGraph:
         return HighLevelGraph.from_collections(self.name, self._tasks, list(self._inputs.values()))
 
     def delayed(self, result: TaskRef) -> Delayed:
         return Delayed(result.key, self.build(), layer=self.name)
+
+    def _task(self, name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> TaskRef:
+        key = (name, len(self._tasks), *self._trailing)
+        self._tasks[key] = Task(key, function, *map(self._node, arguments))
+        return TaskRef(key)
 
     def _node(self, argument: Any) -> Any:
         if isinstance(argument, Delayed):

@@ -72,6 +72,10 @@ class Neighbours(NamedTuple):
     other: Array
     cluster: Array
 
+    @classmethod
+    def join(cls, parts: list[Neighbours]) -> Neighbours:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
 
 class Pairing(NamedTuple):
     """Which distances to sum between some query points and the clusters of a block."""

@@ -7,6 +7,7 @@ rows, but only if none is skipped. So each pair of large clusters takes whicheve
 down the later one's columns. A large cluster is always mutual with itself.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
@@ -36,15 +37,22 @@ _PLANNED_WORK = (
 )  # With fewer multiplications than this, planning costs more than it saves.
 
 
-class _Strip(NamedTuple):
+class _Span(NamedTuple):
     start: int
     stop: int
     cluster: int | None  # The large cluster that it is part of, or None for small ones.
+
+    def cut(self, longest: int) -> list["_Span"]:
+        length = self.stop - self.start
+        count = math.ceil(length / longest)
+        cuts = [self.start + length * i // count for i in range(count)]
+        return [_Span(*ends, self.cluster) for ends in pairwise([*cuts, self.stop])]
 
 
 class _Plan(NamedTuple):
     clusters: Clusters
     edges: Host
+    strip: int  # Rows
     shapes: Shapes | None
     partners: dict[int, Host]  # For each large cluster, those that it is mutual with.
 
@@ -63,12 +71,15 @@ def all_against_all(points: Points, clusters: Clusters) -> list[Neighbours]:
     tally = _Tally(plan)
     with progress("Silhouette", points.n_rows) as report:
 
-        def absorb(result: tuple[_Strip, Neighbours, Host]) -> None:
+        def absorb(result: tuple[_Span, Neighbours, Host]) -> None:
             tally.add(*result)
             report(len(result[1].own))
 
-        points.backend.each(partial(_score_strip, plan=plan), _strips(points, plan), absorb, sheet)
-    return [Neighbours(*(values[rows] for values in tally.found)) for rows in _places(order, points.sizes)]
+        points.backend.each(partial(_score_span, plan=plan), _spans(points, plan), absorb, sheet)
+    return [
+        Neighbours(*(values[rows] for values in tally.found))
+        for rows in _places(order, points.sizes)
+    ]
 
 
 def _sorted_copy(blocks: list[Block], n_clusters: int) -> Block:
@@ -77,11 +88,15 @@ def _sorted_copy(blocks: list[Block], n_clusters: int) -> Block:
     order, _ = order_by_cluster(codes, n_clusters)
     weights = None if first.weights is None else np.concatenate([b.weights for b in blocks])[order]
     if isinstance(first.rows, np.ndarray):  # One copy; the array API cannot scatter, and needs two.
-        rows = np.empty((len(order), first.rows.shape[1]), np.result_type(*{b.rows.dtype for b in blocks}))
+        rows = np.empty(
+            (len(order), first.rows.shape[1]), np.result_type(*{b.rows.dtype for b in blocks})
+        )
         for block, places in zip(blocks, _places(order, [b.n_rows for b in blocks]), strict=True):
             rows[places] = block.rows
     else:
-        rows = xp.take(xp.concat([block.rows for block in blocks]), beside(order, first.rows), axis=0)
+        rows = xp.take(
+            xp.concat([block.rows for block in blocks]), beside(order, first.rows), axis=0
+        )
     return Block(rows, first.space, weights, codes[order], portable=first.portable)
 
 
@@ -94,10 +109,11 @@ def _places(order: Host, sizes: Sequence[int] | Host) -> list[Host]:
 
 def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Plan:
     n_rows, n_features = points.n_rows, points.n_features
+    strip = min(_LONGEST_STRIP, max(384, n_rows // 16), queries_at_once(points, len(clusters), n_rows))
     least = max(_LARGE_CLUSTER, n_rows // _MOST_LARGE_CLUSTERS)
     large = np.flatnonzero((np.diff(edges) >= least) & (clusters.counts > 0))
     if n_rows**2 * (n_features + 8) < _PLANNED_WORK or len(large) == 0:
-        return _Plan(clusters, edges, None, {})
+        return _Plan(clusters, edges, strip, None, {})
 
     shapes, shaped = None, large[clusters.spreads[large] > 0]
     if len(clusters) > 2 and len(shaped) and not clusters.manhattan and n_rows > 16 * n_features:
@@ -117,36 +133,38 @@ def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Pla
     groups = [large[start : start + step] for start in range(0, len(large), step)]
     shares = np.concatenate(points.backend.collect(needs, groups, sheet))
     mutual = shares + shares.T > 1  # On the diagonal it is 2.
-    return _Plan(
-        clusters,
-        edges,
-        shapes,
+    return _Plan(clusters, edges, strip, shapes,
         {c: large[row] for c, row in zip(large.tolist(), mutual, strict=True)},
     )
 
 
-def _strips(points: Points, plan: _Plan) -> list[_Strip]:
+def _spans(points: Points, plan: _Plan) -> list[_Span]:
     n_rows, edges = points.n_rows, plan.edges.tolist()
-    longest = min(
-        _LONGEST_STRIP, max(384, n_rows // 16), queries_at_once(points, len(plan.clusters), n_rows)
-    )
-    spans, done = [], 0
+    # A task in another process sends its results back, so there they are fewer and longer.
+    longest = plan.strip if points.backend.keeps_state else max(plan.strip, min(n_rows // 32, 16 * plan.strip))
+    whole, done = [], 0
     for cluster in plan.partners:
-        spans += [
-            _Strip(done, edges[cluster], None),
-            _Strip(edges[cluster], edges[cluster + 1], cluster),
-        ]
+        whole += [_Span(done, edges[cluster], None), _Span(edges[cluster], edges[cluster + 1], cluster)]
         done = edges[cluster + 1]
-    spans.append(_Strip(done, n_rows, None))
-    strips = []
-    for start, stop, owner in spans:
-        count = -((start - stop) // longest)
-        cuts = [start + (stop - start) * i // count for i in range(count)]
-        strips += [_Strip(*ends, owner) for ends in pairwise([*cuts, stop])]
-    return strips
+    return [part for span in [*whole, _Span(done, n_rows, None)] for part in span.cut(longest)]
 
 
-def _score_strip(strip: _Strip, sheet: Block, plan: _Plan) -> tuple[_Strip, Neighbours, Host]:
+def _score_span(span: _Span, sheet: Block, plan: _Plan) -> tuple[_Span, Neighbours, Host]:
+    """Also returns the sums down the columns: of the rest of its cluster, then of later partners."""
+    strips = span.cut(plan.strip)
+    found, columns = _score_strip(strips[0], sheet, plan)
+    parts = [found]
+    for strip in strips[1:]:
+        found, more = _score_strip(strip, sheet, plan)
+        length = strip.stop - strip.start
+        if span.cluster is not None:
+            found.own[:] += columns[:length]
+            columns = columns[length:] + more
+        parts.append(found)
+    return span, Neighbours.join(parts), columns
+
+
+def _score_strip(strip: _Span, sheet: Block, plan: _Plan) -> tuple[Neighbours, Host]:
     rows, clusters = take_rows(sheet, np.arange(strip.start, strip.stop)), plan.clusters
     needed, starts = candidates(rows, clusters, plan.shapes), plan.edges[:-1].copy()
     mutual = np.zeros(len(clusters), bool)
@@ -154,37 +172,34 @@ def _score_strip(strip: _Strip, sheet: Block, plan: _Plan) -> tuple[_Strip, Neig
         partners = plan.partners[strip.cluster]
         needed[:, partners] = mutual[partners] = partners >= strip.cluster
         starts[strip.cluster] = strip.start
-    pairing = Pairing(
-        rows.points, rows.weights, needed, None, starts, plan.edges[1:], mutual, clusters.manhattan
-    )
+    pairing = Pairing(rows.points, rows.weights, needed, None, starts, plan.edges[1:], mutual, clusters.manhattan)
     sums, columns = sheet.kernels.distance_sums(sheet, pairing)
-    return strip, clusters.reduce_sums(sums, needed, rows.codes), columns
+    # The strip's own columns say nothing that its rows have not.
+    return clusters.reduce_sums(sums, needed, rows.codes), columns[len(needed) :]
 
 
 class _Tally:
-    """Puts the strips' results together, in their order."""
+    """Puts the spans' results together, in their order."""
 
     def __init__(self, plan: _Plan) -> None:
         self.plan, n_rows = plan, plan.edges[-1]
-        self.found = Neighbours(
-            np.zeros(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows, np.intp)
-        )
+        self.found = Neighbours(np.zeros(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows, np.intp))
         self._columns: Host | float = 0.0  # Of the current cluster's later partners, so far.
 
-    def add(self, strip: _Strip, found: Neighbours, columns: Host) -> None:
-        self.found.own[strip.start : strip.stop] += found.own
-        self._offer(slice(strip.start, strip.stop), found.other, found.cluster)
-        if strip.cluster is None:
+    def add(self, span: _Span, found: Neighbours, columns: Host) -> None:
+        self.found.own[span.start : span.stop] += found.own
+        self._offer(slice(span.start, span.stop), found.other, found.cluster)
+        if span.cluster is None:
             return
-        edges, partners = self.plan.edges, self.plan.partners[strip.cluster]
-        end = edges[strip.cluster + 1]
-        self.found.own[strip.stop : end] += columns[strip.stop - strip.start : end - strip.start]
-        self._columns += columns[end - strip.start :]
-        if strip.stop == end:
-            means, self._columns = self._columns / self.plan.clusters.weights[strip.cluster], 0.0
-            for partner in partners[partners > strip.cluster]:
+        edges, partners = self.plan.edges, self.plan.partners[span.cluster]
+        end = edges[span.cluster + 1]
+        self.found.own[span.stop : end] += columns[: end - span.stop]
+        self._columns += columns[end - span.stop :]
+        if span.stop == end:
+            means, self._columns = self._columns / self.plan.clusters.weights[span.cluster], 0.0
+            for partner in partners[partners > span.cluster]:
                 size = edges[partner + 1] - edges[partner]
-                self._offer(slice(edges[partner], edges[partner + 1]), means[:size], strip.cluster)
+                self._offer(slice(edges[partner], edges[partner + 1]), means[:size], span.cluster)
                 means = means[size:]
 
     def _offer(self, rows: slice, means: Host, cluster: Host | int) -> None:

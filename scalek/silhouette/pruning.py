@@ -48,7 +48,9 @@ class Shapes(NamedTuple):
 def candidates(rows: Rows, clusters: Clusters, shapes: Shapes | None = None) -> Host:
     """Which (rows, clusters) pairs need their distances: the row's own, and any possible nearest."""
     block, index = Block.of_points(rows.points).precise, np.arange(len(rows.points))
-    lower = block.kernels.distances(block, clusters.means, "manhattan" if clusters.manhattan else "sqeuclidean")
+    lower = block.kernels.distances(
+        block, clusters.means, "manhattan" if clusters.manhattan else "sqeuclidean"
+    )
     upper = lower + (np.sqrt(clusters.spreads) if clusters.manhattan else clusters.spreads)
     upper[index, rows.codes] = np.inf
     likeliest = upper.argmin(axis=1)
@@ -57,7 +59,9 @@ def candidates(rows: Rows, clusters: Clusters, shapes: Shapes | None = None) -> 
     if shapes is not None:
         open_question = needed[:, shapes.clusters].any(axis=0)
         shapes = Shapes(*(values[open_question] for values in shapes))
-        needed[:, shapes.clusters] &= _holder(rows.points, lower[:, shapes.clusters], clusters, shapes) <= ceiling
+        needed[:, shapes.clusters] &= (
+            _holder(rows.points, lower[:, shapes.clusters], clusters, shapes) <= ceiling
+        )
     needed[index, likeliest] = needed[index, rows.codes] = True
     return needed
 
@@ -66,11 +70,15 @@ def _holder(points: Host, squares: Host, clusters: Clusters, shapes: Shapes) -> 
     """The lower bound on E[D]² for the shaped clusters, from r²."""
     spreads, means = clusters.spreads[shapes.clusters], clusters.means[shapes.clusters]
     origin = points[0].astype(np.float64)  # Nearby, so that little cancels.
-    along = products(points - origin, shapes.vectors.reshape(-1, len(origin))).reshape(len(points), -1, 2)
+    along = products(points - origin, shapes.vectors.reshape(-1, len(origin))).reshape(
+        len(points), -1, 2
+    )
     along -= np.einsum("cvj,cj->cv", shapes.vectors, means - origin)
     along /= np.sqrt(spreads)[:, None]
     squares = squares / spreads
-    variance = shapes.fourth + 4 * (along[..., 1] ** 2 - along[..., 0] + shapes.eigenvalue * squares)
+    variance = shapes.fourth + 4 * (
+        along[..., 1] ** 2 - along[..., 0] + shapes.eigenvalue * squares
+    )
     squares += 1
     return spreads * squares / (1 + (np.maximum(variance, 0) / squares + _MARGIN) / squares)
 
@@ -78,7 +86,11 @@ def _holder(points: Host, squares: Host, clusters: Clusters, shapes: Shapes) -> 
 def shape(block: Block, start: int, stop: int, clusters: Clusters, cluster: int) -> Shapes:
     """Of one cluster, whose rows are ``start:stop`` of the block."""
     n_features, unit = block.rows.shape[1], np.sqrt(clusters.spreads[cluster])
-    fourth, third, covariance = 0.0, np.zeros(n_features), np.zeros((n_features, n_features), np.float32)
+    fourth, third, covariance = (
+        0.0,
+        np.zeros(n_features),
+        np.zeros((n_features, n_features), np.float32),
+    )
     step = max(_CHUNK_ROWS, _CHUNK_ELEMENTS // (n_features + 16))
     for first in range(start, stop, step):
         rows = take_rows(block, np.arange(first, min(first + step, stop)))
@@ -95,7 +107,9 @@ def shape(block: Block, start: int, stop: int, clusters: Clusters, cluster: int)
     # Squarings may cost a small share of comparing all rows with the cluster.
     n_squarings = min(3, block.n_rows * (stop - start) // (40 * n_features**2))
     eigenvalue = _eigenvalue_bound(covariance, n_squarings)
-    return Shapes(np.array([cluster]), np.array([fourth]), np.array([eigenvalue]), np.array([[third, axis]]))
+    return Shapes(
+        np.array([cluster]), np.array([fourth]), np.array([eigenvalue]), np.array([[third, axis]])
+    )
 
 
 def _mirrored(lower: Host) -> Host:
@@ -115,4 +129,6 @@ def _eigenvalue_bound(matrix: Host, n_squarings: int) -> float:
     norm = float(np.sqrt(np.einsum("ij,ij->i", matrix, matrix).sum()))
     if n_squarings == 0 or norm < _MARGIN:
         return norm
-    return norm * math.sqrt(_eigenvalue_bound(_mirrored(lower_gram(matrix / norm)), n_squarings - 1))
+    return norm * math.sqrt(
+        _eigenvalue_bound(_mirrored(lower_gram(matrix / norm)), n_squarings - 1)
+    )

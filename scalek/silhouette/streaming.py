@@ -33,7 +33,7 @@ def against_all(points: Points, clusters: Clusters, rows: Rows) -> Neighbours:
     step = queries_at_once(points, len(clusters), points.sizes.max())
     batches = (rows.select(slice(start, start + step)) for start in range(0, len(rows.ids), step))
     with progress("Silhouette sample", len(rows.ids)) as report:
-        return _join([_one_pass(points, clusters, batch, report) for batch in batches])
+        return Neighbours.join([_one_pass(points, clusters, batch, report) for batch in batches])
 
 
 def all_against_all(points: Points, clusters: Clusters) -> list[Neighbours]:
@@ -47,7 +47,7 @@ def all_against_all(points: Points, clusters: Clusters) -> list[Neighbours]:
                 partial(take_rows, indices=np.arange(start, stop)), only=[number]
             )
             found.append(_one_pass(points, clusters, rows, report))
-        return _join(found)
+        return Neighbours.join(found)
 
     with progress("Silhouette", points.n_rows) as report:
         return [score_block(number) for number in range(len(points.sizes))]
@@ -69,7 +69,3 @@ def _one_pass(
     found = clusters.reduce_sums(points.fold(task, np.add), needed, rows.codes)
     report(len(needed))
     return found
-
-
-def _join(parts: list[Neighbours]) -> Neighbours:
-    return Neighbours(*map(np.concatenate, zip(*parts, strict=True)))

@@ -24,7 +24,7 @@ def moments(block: Block, n_clusters: int) -> Moments:
 @kernel
 def _moments(source: Source, codes: Host, n_clusters: int) -> tuple[Host, Host, Host, Host]:
     """Sum powers of each row's offset from the first of its cluster, so that nothing cancels."""
-    length, width = staged_length(source, 8), len(source.shift)
+    length, width = staged_length(source, 16), len(source.shift)
     picks, rows = scratch(np.intp, length), scratch(source.shift, (length, width))
     counts, weights = scratch(np.int64, n_clusters), scratch(rows, n_clusters)
     sums, limits = scratch(rows, (3, n_clusters, width)), scratch(rows, (2, width))

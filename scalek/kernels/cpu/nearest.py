@@ -211,7 +211,7 @@ def errors(block: Block, centers: Host, labels: Host) -> Host:
 
 @kernel
 def _errors(source: Source, centers: Host, labels: Host, squares: Host) -> None:
-    length = staged_length(source, 1)
+    length = staged_length(source, lanes_of(centers))
     picks, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
     for start in range(0, source.n_rows, length):
         for r in range(stage_from(source, start, picks, rows)):

@@ -29,7 +29,7 @@ from scalek.kernels.cpu.simd import (
     vector_of,
     where,
 )
-from scalek.kernels.cpu.tiles import transpose
+from scalek.kernels.cpu.tiles import transpose, transposed
 
 NO_WEIGHTS = np.empty(0)
 _HALF = np.dtype([("bits", np.uint16)])  # Numba has no float16, so it travels as a record.
@@ -119,6 +119,30 @@ def _read_number(e: Emitter, element: Value, like: Value, address: Value) -> Val
     return e.builder.extract_element(_read(e, address, 1), cgutils.int32_t(0))
 
 
+@operation(lambda element, rows, index, address, step, n_left: types.void)
+def _read_square(
+    e: Emitter,
+    element: Value,
+    rows: Value,
+    index: Value,
+    address: Value,
+    step: Value,
+    n_left: Value,
+) -> None:
+    """From columns `step` apart, fill the square of `rows` at `index`. Beyond `n_left` they are 0."""
+    builder, lanes = e.builder, vector_of(e.types[1].dtype).lanes
+    columns = []
+    for j in map(cgutils.intp_t, range(lanes)):
+        real = builder.icmp_signed("<", j, n_left)
+        values = _read(
+            e, builder.select(real, builder.add(address, builder.mul(j, step)), address), lanes
+        )
+        columns.append(builder.select(real, values, ir.Constant(values.type, None)))
+    row, column = e.integers(2, index)
+    for r, vector in enumerate(transposed(e, columns)):
+        e.write(e.address(1, rows, [builder.add(row, cgutils.intp_t(r)), column]), vector)
+
+
 @operation(lambda address: types.void)
 def _prefetch(e: Emitter, address: Value) -> None:
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
@@ -149,6 +173,8 @@ def stage(source: Source, picks: Host, count: int, rows: Host) -> None:
     step, vectorised = source.feature_stride, 0
     if step == element.itemsize:
         vectorised = _stage_vectors(source, picks, count, rows)
+    elif source.row_stride == element.itemsize:
+        vectorised = _stage_squares(source, picks, count, rows)
     for j in range(source.n_features if vectorised < count else 0):
         for r in range(vectorised, count):
             value = _read_number(
@@ -181,6 +207,32 @@ def _stage_vectors(source: Source, picks: Host, count: int, rows: Host) -> int:
         values = _read_vector(element, rows, address + offset + last * size)
         store(rows, (r, last), where(wanted, (values - last_shift) * last_factor, 0))
     return count
+
+
+@helper
+def _stage_squares(source: Source, picks: Host, count: int, rows: Host) -> int:
+    """For data stored by column, as rasters and DataFrames are: stage while the rows are adjacent."""
+    lanes, adjacent = lanes_of(rows), 0
+    while adjacent < count and picks[np.uintp(adjacent)] == picks[0] + adjacent:
+        adjacent += 1
+    done = adjacent - adjacent % lanes
+    for j in range(0, source.n_features, lanes):
+        shift, factor = load(source.shift, j), load(source.factor, j)
+        for first in range(0, done, lanes):
+            address = (
+                source.address + (picks[0] + first) * source.row_stride + j * source.feature_stride
+            )
+            _read_square(
+                source.element,
+                rows,
+                (first, j),
+                address,
+                source.feature_stride,
+                source.n_features - j,
+            )
+            for r in range(first, first + lanes):
+                store(rows, (r, j), (load(rows, (r, j)) - shift) * factor)
+    return done
 
 
 @helper

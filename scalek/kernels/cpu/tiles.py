@@ -124,6 +124,20 @@ def wide_splat(e: Emitter, array: Value, scalar: Value) -> Value:
     return e.operand(1, scalar, e.result)
 
 
+def transposed(e: Emitter, square: list[Value]) -> list[Value]:
+    """As many vectors as each has lanes, transposed in registers."""
+    lanes = len(square)
+    for bit in (1 << level for level in range(lanes.bit_length() - 1)):
+        # Swap this bit of the row number with the same bit of the lane number.
+        low = [lanes + i - bit if i & bit else i for i in range(lanes)]
+        high = [lanes + i if i & bit else i + bit for i in range(lanes)]
+        square = [
+            e.shuffle(square[i & ~bit], square[i | bit], high if i & bit else low)
+            for i in range(lanes)
+        ]
+    return square
+
+
 @operation(lambda rows, index, panels, target: types.void)
 def transpose(e: Emitter, rows: Value, index: Value, panels: Value, target: Value) -> None:
     """Copy the square of `rows` at `index` to the (panel, feature) `target`, transposed.
@@ -135,15 +149,7 @@ def transpose(e: Emitter, rows: Value, index: Value, panels: Value, target: Valu
     (row, column), (panel, feature) = e.integers(1, index), e.integers(3, target)
     steps = [cgutils.intp_t(i) for i in range(lanes)]
     addresses = [e.address(0, rows, [builder.add(row, step), column]) for step in steps]
-    square = [e.read(address, element, lanes) for address in addresses]
-    for bit in (1 << level for level in range(lanes.bit_length() - 1)):
-        # Swap this bit of the row number with the same bit of the lane number.
-        low = [lanes + i - bit if i & bit else i for i in range(lanes)]
-        high = [lanes + i if i & bit else i + bit for i in range(lanes)]
-        square = [
-            e.shuffle(square[i & ~bit], square[i | bit], high if i & bit else low)
-            for i in range(lanes)
-        ]
+    square = transposed(e, [e.read(address, element, lanes) for address in addresses])
     n_features = cgutils.unpack_tuple(builder, e.array(2, panels).shape)[1]
     for step, vector in zip(steps, square, strict=True):
         at = builder.add(feature, step)
