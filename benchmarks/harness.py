@@ -6,7 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-_OUTPACED = 1.5  # A peer this much slower than the fastest is not run again.
+_OUTPACED = 1.5  # A peer this much slower than the fastest is not run again,
+_PATIENCE = 15  # nor is one that takes this many seconds.
 
 
 @dataclass
@@ -63,6 +64,7 @@ def race(ours: Callable[[], Any], peers: dict[str, Callable[[], Any]], rounds: i
             timings[name].samples.append(seconds)
         best = min((timings[name].seconds for name in peers), default=0)
         close = [name for name in peers if timings[name].seconds <= _OUTPACED * best + 0.2]
+        close = [name for name in close if timings[name].seconds < _PATIENCE]
         calls = {"scalek": ours} | {name: peers[name] for name in close}
     return Race(timings.pop("scalek"), timings)
 

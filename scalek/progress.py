@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from scalek.settings import current
 
+DELAY = 0.3  # Seconds
 _FORMAT = "{desc} {percentage:3.0f}% |{bar}| {elapsed} so far, {remaining} to go"
 
 
@@ -16,5 +17,5 @@ def progress(description: str, total: float) -> Iterator[Callable[[float], objec
         return
     from tqdm.auto import tqdm
 
-    with tqdm(desc=description, total=total, delay=0.3, leave=False, bar_format=_FORMAT) as bar:
+    with tqdm(desc=description, total=total, delay=DELAY, leave=False, bar_format=_FORMAT) as bar:
         yield bar.update

@@ -11,7 +11,9 @@ BLOBS.flags.writeable = False
 def mixture(n, d, k, spread=3.0, dtype=np.float64, seed=0):
     rng = np.random.default_rng(seed)
     groups = rng.choice(k, n, p=rng.dirichlet(np.full(k, 4)))
-    return (spread * rng.standard_normal((k, d))[groups] + rng.standard_normal((n, d))).astype(dtype), groups
+    return (spread * rng.standard_normal((k, d))[groups] + rng.standard_normal((n, d))).astype(
+        dtype
+    ), groups
 
 
 def silhouette(X, labels, metric="euclidean", weights=None):
@@ -20,7 +22,9 @@ def silhouette(X, labels, metric="euclidean", weights=None):
     weights, rows = np.ones(len(X)) if weights is None else weights, np.arange(len(X))
     members = (codes[:, None] == np.arange(len(classes))) * weights[:, None]
     metric = metric.replace("manhattan", "cityblock")
-    sums = np.concatenate([cdist(X[i : i + 1000], X, metric) @ members for i in range(0, len(X), 1000)])
+    sums = np.concatenate(
+        [cdist(X[i : i + 1000], X, metric) @ members for i in range(0, len(X), 1000)]
+    )
     totals = members.sum(axis=0)
     alone = (members > 0).sum(axis=0)[codes] - (weights > 0) == 0
     with np.errstate(invalid="ignore", divide="ignore"):
@@ -28,7 +32,12 @@ def silhouette(X, labels, metric="euclidean", weights=None):
         means = np.where(totals > 0, sums / totals, np.inf)
         means[rows, codes] = np.inf
         b = means.min(axis=1)
-        return a, b, classes[means.argmin(axis=1)], np.where(alone, 0, np.nan_to_num((b - a) / np.maximum(a, b)))
+        return (
+            a,
+            b,
+            classes[means.argmin(axis=1)],
+            np.where(alone, 0, np.nan_to_num((b - a) / np.maximum(a, b))),
+        )
 
 
 def sse(X, centers, weights=1):

@@ -24,7 +24,14 @@ ENTRY_POINTS = {
 
 
 @pytest.mark.parametrize("call", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
-@pytest.mark.parametrize(("value", "message"), [(np.nan, "NaN in row 412, column 1"), (np.inf, "infinity in row 412, column 1"), (1e200, "too large")])
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (np.nan, "NaN in row 412, column 1"),
+        (np.inf, "infinity in row 412, column 1"),
+        (1e200, "too large"),
+    ],
+)
 def test_bad_values(put, call, value, message):
     X = BLOBS.copy()
     X[412, 1] = value
@@ -75,13 +82,22 @@ def test_bad_containers(call, X, message):
         (lambda: KMeans().fit(BLOBS, sample_weight=-GROUPS), "not negative"),
         (lambda: KMeans().fit(BLOBS, sample_weight=GROUPS * np.nan), "finite"),
         (lambda: KMeans().fit(BLOBS, sample_weight=GROUPS * 0), "zero"),
-        (lambda: KMeans().fit(BLOBS, sample_weight=GROUPS[1:]), "599 values, but there are 600 rows"),
+        (
+            lambda: KMeans().fit(BLOBS, sample_weight=GROUPS[1:]),
+            "599 values, but there are 600 rows",
+        ),
         (lambda: KMeans(missing="omit").fit(BLOBS * np.nan), "all 600 rows are omitted"),
-        (lambda: KMeans(missing="raise").fit(np.ma.masked_greater(BLOBS, 9)), "masked value in row 1"),
+        (
+            lambda: KMeans(missing="raise").fit(np.ma.masked_greater(BLOBS, 9)),
+            "masked value in row 1",
+        ),
         (lambda: KMeans().fit(pd.DataFrame({"x": pd.array([1, None], "Int64")})), "NaN in row 1"),
         (lambda: KMeans(2, metric="cosine").fit([[1, 2], [0, 0]]), "row 1, which is all zeros"),
         (lambda: KMeans().predict(BLOBS), "not fitted"),
-        (lambda: KMeans().fit(BLOBS).predict(BLOBS[:, :1]), "1 features, but KMeans is expecting 2"),
+        (
+            lambda: KMeans().fit(BLOBS).predict(BLOBS[:, :1]),
+            "1 features, but KMeans is expecting 2",
+        ),
         (lambda: silhouette_score(BLOBS, GROUPS[1:]), "599 values"),
         (lambda: silhouette_score(BLOBS, BLOBS), "one value a row"),
         (lambda: silhouette_score(BLOBS, GROUPS * 0), "there are 1 in 600 rows"),
@@ -89,7 +105,10 @@ def test_bad_containers(call, X, message):
         (lambda: silhouette_score(BLOBS, GROUPS, metric="hamming"), "metric must be one of"),
         (lambda: silhouette_score(BLOBS, GROUPS, sample_size=0), "sample_size"),
         (lambda: silhouette_score(BLOBS, GROUPS, average="mean"), "average"),
-        (lambda: silhouette_score([[1, 2], [0.1, 0.1], [3, 1]], [0, 0, 1], metric="correlation"), "row 1, which is constant"),
+        (
+            lambda: silhouette_score([[1, 2], [0.1, 0.1], [3, 1]], [0, 0, 1], metric="correlation"),
+            "row 1, which is constant",
+        ),
         (lambda: silhouette_score(BLOBS, GROUPS, metric="precomputed"), "square"),
         (lambda: silhouette_score(np.ones((3, 3)), [0, 0, 1], metric="precomputed"), "diagonal"),
         (lambda: silhouette_score(np.eye(3) - 1, [0, 0, 1], metric="precomputed"), "negative"),

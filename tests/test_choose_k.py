@@ -11,7 +11,16 @@ from tests.naive import BLOBS, GROUPS, mixture, same_partition
 
 
 @pytest.mark.parametrize(
-    "criterion", ["silhouette", "elbow", "calinski_harabasz", "davies_bouldin", "gap", "v_measure", "adjusted_rand_score"]
+    "criterion",
+    [
+        "silhouette",
+        "elbow",
+        "calinski_harabasz",
+        "davies_bouldin",
+        "gap",
+        "v_measure",
+        "adjusted_rand_score",
+    ],
 )
 def test_every_criterion_finds_plain_blobs(criterion):
     sweep = choose_k(BLOBS, range(2, 7), criterion=criterion, truth=GROUPS)
@@ -22,7 +31,12 @@ def test_every_criterion_finds_plain_blobs(criterion):
 
 
 def test_gap_can_answer_one():
-    assert choose_k(np.random.default_rng(0).standard_normal((3000, 3)), range(2, 5), criterion="gap").best_k == 1
+    assert (
+        choose_k(
+            np.random.default_rng(0).standard_normal((3000, 3)), range(2, 5), criterion="gap"
+        ).best_k
+        == 1
+    )
 
 
 def test_the_table_agrees_with_the_functions():
@@ -31,9 +45,13 @@ def test_the_table_agrees_with_the_functions():
     sweep = choose_k(X, [2, 5], truth=truth, **options)
     for k, row in sweep.table.iterrows():
         labels = sweep.models[k].labels_
-        assert row["inertia"] == approx(-sweep.models[k].score(X, sample_weight=options["sample_weight"]))
+        assert row["inertia"] == approx(
+            -sweep.models[k].score(X, sample_weight=options["sample_weight"])
+        )
         for name in ("silhouette", "calinski_harabasz", "davies_bouldin"):
-            assert row[name] == approx(getattr(scalek.metrics, f"{name}_score")(X, labels, **options))
+            assert row[name] == approx(
+                getattr(scalek.metrics, f"{name}_score")(X, labels, **options)
+            )
         scores = scalek.metrics.agreement_scores(truth, labels)
         assert row[list(scores)].to_dict() == approx(scores)
 
@@ -45,13 +63,16 @@ def test_sse_never_rises():
 
 
 def test_estimates_ties_and_extra_effort_for_them():
-    X = np.random.default_rng(0).standard_normal((60_000, 2))
-    sweep = choose_k(X, range(2, 9), tolerance=0.02)
+    X = np.random.default_rng(0).standard_normal((60_000, 2))  # Here k = 5 to 8 score much alike.
+    sweep = choose_k(X, [5, 6, 7, 8, 9, 10, 11, 12], tolerance=0.02)
     table, widths = sweep.table, sweep.table["silhouette_high"] - sweep.table["silhouette_low"]
     assert not table["silhouette_exact"].any()
     assert widths.max() <= 0.04
     assert widths[sweep.tied_k].max() <= 0.01
-    assert sweep.tied_k == table.index[table["silhouette_high"] >= table["silhouette_low"][sweep.best_k]].tolist()
+    assert (
+        sweep.tied_k
+        == table.index[table["silhouette_high"] >= table["silhouette_low"][sweep.best_k]].tolist()
+    )
     assert len(sweep.tied_k) > 1
     assert "cannot tell it from" in repr(sweep)
 
@@ -69,7 +90,14 @@ def test_without_an_elbow_there_is_no_best():
 
 
 @pytest.mark.parametrize(
-    ("sse", "expected"), [([90, 40, 5, 4.5, 4.1, 3.8], 3), ([60, 30, 20, 15, 12, 10], None), ([9, 1, 0, 0], 3), ([0, 0, 0], None), ([5, 1], None)]
+    ("sse", "expected"),
+    [
+        ([90, 40, 5, 4.5, 4.1, 3.8], 3),
+        ([60, 30, 20, 15, 12, 10], None),
+        ([9, 1, 0, 0], 3),
+        ([0, 0, 0], None),
+        ([5, 1], None),
+    ],
 )
 def test_elbow(sse, expected):
     assert find_elbow(dict(enumerate(sse, 1))) == expected

@@ -10,14 +10,18 @@ import scalek
 from tests.conftest import host
 
 IRIS, SPECIES = load_iris(return_X_y=True)
-TOY = np.array([[1, 2, 3, 1, 5, 6, 5, 5, 6, 7, 8, 9, 7, 9], [1, 3, 2, 2, 8, 6, 7, 6, 7, 1, 2, 1, 1, 3]], float).T
+TOY = np.array(
+    [[1, 2, 3, 1, 5, 6, 5, 5, 6, 7, 8, 9, 7, 9], [1, 3, 2, 2, 8, 6, 7, 6, 7, 1, 2, 1, 1, 3]], float
+).T
 
 
 def test_four_blobs(put):
     X, _ = make_blobs(300, centers=4, cluster_std=0.7, random_state=42)
     sweep = scalek.choose_k(put(X))
     assert (sweep.best_k, sweep.tied_k, sweep.elbow_k) == (4, [4], 4)
-    assert sweep.table["silhouette"][:3].tolist() == approx([0.609264, 0.788808, 0.854624], abs=1e-6)
+    assert sweep.table["silhouette"][:3].tolist() == approx(
+        [0.609264, 0.788808, 0.854624], abs=1e-6
+    )
 
 
 def test_three_blobs(put):
@@ -29,40 +33,61 @@ def test_three_blobs(put):
 
 def test_fourteen_points(put):
     sweep = scalek.choose_k(put(TOY), [2, 3, 4, 5, 8])
-    assert sweep.table["inertia"].tolist() == approx([96.755556, 15.95, 11.416667, 8.166667, 3.333333], abs=1e-6)
+    assert sweep.table["inertia"].tolist() == approx(
+        [96.755556, 15.95, 11.416667, 8.166667, 3.333333], abs=1e-6
+    )
     assert sweep.table["silhouette"][:2].tolist() == approx([0.471148, 0.721530], abs=1e-6)
     assert sweep.best_k == 3
 
 
 def test_iris(put):
     table = scalek.choose_k(put(IRIS), range(2, 7), truth=put(SPECIES)).table
-    assert table["fowlkes_mallows"].tolist() == approx([0.750473, 0.820808, 0.756593, 0.725483, 0.602441], abs=1e-6)
-    assert table["silhouette"].tolist() == approx([0.681046, 0.552819, 0.498051, 0.488749, 0.364834], abs=1e-6)
+    assert table["fowlkes_mallows"].tolist() == approx(
+        [0.750473, 0.820808, 0.756593, 0.725483, 0.602441], abs=1e-6
+    )
+    assert table["silhouette"].tolist() == approx(
+        [0.681046, 0.552819, 0.498051, 0.488749, 0.364834], abs=1e-6
+    )
     assert table["calinski_harabasz"][:2].tolist() == approx([513.9245, 561.6278], abs=1e-4)
 
 
 def test_iris_by_correlation_as_in_r(put):
-    assert scalek.silhouette_score(put(IRIS), put(SPECIES == 0), metric="correlation") == approx(0.9518406, abs=1e-7)
+    assert scalek.silhouette_score(put(IRIS), put(SPECIES == 0), metric="correlation") == approx(
+        0.9518406, abs=1e-7
+    )
 
 
 def test_optdigits(put, reference):
-    train, test = (np.loadtxt(reference / f"optdigits/optdigits.{part}", delimiter=",") for part in ("tra", "tes"))
+    train, test = (
+        np.loadtxt(reference / f"optdigits/optdigits.{part}", delimiter=",")
+        for part in ("tra", "tes")
+    )
     model = scalek.KMeans(10, random_state=0).fit(put(train[:, :64]))
     assert model.inertia_ <= 2_479_000
-    assert 0.65 <= scalek.metrics.adjusted_rand_score(test[:, 64], model.predict(put(test[:, :64]))) <= 0.68
+    assert (
+        0.65
+        <= scalek.metrics.adjusted_rand_score(test[:, 64], model.predict(put(test[:, :64])))
+        <= 0.68
+    )
 
 
 def test_ruspini_widths_as_in_r(put, reference):
     table = pd.read_csv(reference / "silhouette/ruspini_pam4_R.csv")
     X, labels = put(table[["x", "y"]]), put(table["cluster"])
-    assert host(scalek.silhouette_samples(X, labels)) == approx(table["sil_width"].to_numpy(), abs=1e-6)
+    assert host(scalek.silhouette_samples(X, labels)) == approx(
+        table["sil_width"].to_numpy(), abs=1e-6
+    )
     assert scalek.silhouette_score(X, labels) == approx(0.737657, abs=1e-6)
 
 
-@pytest.mark.parametrize(("metric", "expected"), [("sqeuclidean", 0.6564679231), ("cosine", 0.7222369298)])
+@pytest.mark.parametrize(
+    ("metric", "expected"), [("sqeuclidean", 0.6564679231), ("cosine", 0.7222369298)]
+)
 def test_uci_iris_as_in_spark(put, reference, metric, expected):
     table = pd.read_csv(reference / "silhouette/iris_uci.csv")
-    assert scalek.silhouette_score(put(table.iloc[:, :4]), table.iloc[:, 4], metric=metric) == approx(expected, abs=1e-9)
+    assert scalek.silhouette_score(
+        put(table.iloc[:, :4]), table.iloc[:, 4], metric=metric
+    ) == approx(expected, abs=1e-9)
 
 
 def test_published_optima(put, reference):
@@ -70,7 +95,11 @@ def test_published_optima(put, reference):
 
     def excess(case):
         path = reference / "optima" / case.dataset
-        X = np.load(f"{path}.npz")["X"] if "skin" in case.dataset else np.loadtxt(f"{path}.csv", delimiter=",")
+        X = (
+            np.load(f"{path}.npz")["X"]
+            if "skin" in case.dataset
+            else np.loadtxt(f"{path}.csv", delimiter=",")
+        )
         return scalek.KMeans(case.k, random_state=0).fit(put(X)).inertia_ / case.sse - 1
 
     found = np.array([excess(case) for case in published.itertuples()])

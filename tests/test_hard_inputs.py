@@ -23,7 +23,14 @@ def fit(X, k=3, weights=None, **settings):
 
 @pytest.mark.parametrize(
     "X",
-    [(BLOBS + 1e5).astype("f4"), BLOBS + 1.7e9, BLOBS * 1e-4, BLOBS * 1e-9, (BLOBS * 1e-25).astype("f4"), (BLOBS * 1e25).astype("f4")],
+    [
+        (BLOBS + 1e5).astype("f4"),
+        BLOBS + 1.7e9,
+        BLOBS * 1e-4,
+        BLOBS * 1e-9,
+        (BLOBS * 1e-25).astype("f4"),
+        (BLOBS * 1e25).astype("f4"),
+    ],
     ids=["far32", "far64", "small", "tiny", "underflow32", "overflow32"],
 )
 @pytest.mark.parametrize("init", ["auto", "k-means++"])
@@ -86,7 +93,10 @@ def test_rows_without_weight_attract_no_center(put, init):
 def test_weight_counts_as_copies(put, scale):
     weights = np.arange(600) % 4
     settings = {"init": BLOBS[:5], "scale": scale}
-    weighted, copied = fit(put(BLOBS), 5, put(weights), **settings), fit(BLOBS.repeat(weights, axis=0), 5, **settings)
+    weighted, copied = (
+        fit(put(BLOBS), 5, put(weights), **settings),
+        fit(BLOBS.repeat(weights, axis=0), 5, **settings),
+    )
     assert weighted.cluster_centers_ == approx(copied.cluster_centers_)
     assert (weighted.inertia_, weighted.n_iter_) == (approx(copied.inertia_), copied.n_iter_)
 
@@ -95,7 +105,9 @@ def test_weight_counts_as_copies(put, scale):
 def test_equal_weights_give_the_unweighted_scores(put, weight):
     X = put(BLOBS.astype("f4"))
     for score in (silhouette_score, metrics.calinski_harabasz_score, metrics.davies_bouldin_score):
-        assert score(X, GROUPS, sample_weight=put(np.full(600, float(weight)))) == approx(score(X, GROUPS))
+        assert score(X, GROUPS, sample_weight=put(np.full(600, float(weight)))) == approx(
+            score(X, GROUPS)
+        )
 
 
 def test_reported_sse_is_that_of_all_rows(put):
@@ -111,7 +123,11 @@ def test_chunks_change_nothing(init):
     padded = da.from_array(np.vstack([BLOBS, np.full((50, 2), 999)]), (125, 2))
     unknown = padded[padded[:, 0] < 999]
     expected = fit(BLOBS, 7, init=init, n_init=2)
-    for X in (unknown, da.from_array(BLOBS, ((0, 250, 0, 350, 0), 2)), da.from_array(BLOBS, (77, 1))):
+    for X in (
+        unknown,
+        da.from_array(BLOBS, ((0, 250, 0, 350, 0), 2)),
+        da.from_array(BLOBS, (77, 1)),
+    ):
         model = fit(X, 7, init=init, n_init=2)
         assert model.cluster_centers_ == approx(expected.cluster_centers_, abs=1e-12)
         assert np.array_equal(model.labels_.compute(), expected.labels_)
@@ -156,7 +172,9 @@ def test_sampling_with_a_rare_cluster(put):
     X[labels] += 8
     exact = silhouette_score(X, labels)
     for seed in range(20):
-        assert silhouette_score(put(X), labels, sample_size=300, random_state=seed) == approx(exact, abs=0.01)
+        assert silhouette_score(put(X), labels, sample_size=300, random_state=seed) == approx(
+            exact, abs=0.01
+        )
 
 
 def test_sampling_with_many_clusters(put):
@@ -164,7 +182,9 @@ def test_sampling_with_many_clusters(put):
     X = rng.uniform(0, 200, (100, 2))[labels] + rng.standard_normal((2000, 2))
     exact = naive.silhouette(X, labels)[3].mean()
     for seed in range(3):
-        assert silhouette_score(put(X), labels, sample_size=100, random_state=seed) == approx(exact, abs=0.02)
+        assert silhouette_score(put(X), labels, sample_size=100, random_state=seed) == approx(
+            exact, abs=0.02
+        )
 
 
 @pytest.mark.parametrize("labels", [[4, 4, 9], ["b", "b", "a"], [-1, -1, 2**62], [0.5, 0.5, 0.25]])
@@ -187,7 +207,9 @@ def test_pair_counts_do_not_overflow(put):
 
 
 def test_offsets_beyond_32_bits(tmp_path):
-    X = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=(600, 2**23))[:, :2]  # 5 GB, all but unwritten
+    X = np.memmap(tmp_path / "sparse", np.uint8, "w+", shape=(600, 2**23))[
+        :, :2
+    ]  # 5 GB, all but unwritten
     X[:] = BLOBS * 5 + 30
     assert same_partition(fit(X).labels_, GROUPS)
     assert silhouette_score(X, GROUPS) == approx(naive.silhouette(X, GROUPS)[3].mean())
@@ -196,7 +218,12 @@ def test_offsets_beyond_32_bits(tmp_path):
 def test_limit_cases(put):
     assert metrics.fowlkes_mallows_score(put([0, 1, 2]), put([0, 1, 2])) == 1
     assert metrics.calinski_harabasz_score(put([[0.0], [0], [5], [5]]), [0, 0, 1, 1]) == math.inf
-    assert metrics.adjusted_mutual_info_score(put(np.arange(10)), put(np.arange(10) % 3), average_method="min") == 0
+    assert (
+        metrics.adjusted_mutual_info_score(
+            put(np.arange(10)), put(np.arange(10) % 3), average_method="min"
+        )
+        == 0
+    )
 
 
 def test_no_elbow(put):

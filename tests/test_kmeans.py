@@ -19,7 +19,9 @@ from tests.naive import BLOBS, GROUPS, mixture, same_partition
 
 @estimator_checks.parametrize_with_checks(
     [KMeans(3)],
-    expected_failed_checks=lambda _: {"check_sample_weight_equivalence_on_dense_data": "rows are drawn at random"},
+    expected_failed_checks=lambda _: {
+        "check_sample_weight_equivalence_on_dense_data": "rows are drawn at random"
+    },
 )
 def test_scikit_learn_contract(estimator, check):
     check(estimator)
@@ -27,7 +29,11 @@ def test_scikit_learn_contract(estimator, check):
 
 @pytest.mark.parametrize(
     "check",
-    ["check_dataframe_column_names_consistency", "check_transformer_get_feature_names_out_pandas", "check_set_output_transform_pandas"],
+    [
+        "check_dataframe_column_names_consistency",
+        "check_transformer_get_feature_names_out_pandas",
+        "check_set_output_transform_pandas",
+    ],
 )
 def test_feature_name_contract(check):
     getattr(estimator_checks, check)("KMeans", KMeans(3))
@@ -36,7 +42,9 @@ def test_feature_name_contract(check):
 @pytest.mark.parametrize(("d", "k", "tol"), [(2, 7, 1e-4), (5, 30, 0), (60, 40, 1e-2)])
 def test_follows_scikit_learns_lloyd(put, d, k, tol):
     X, _ = mixture(3000, d, 2 * k, spread=1)
-    ours, theirs = (cls(k, init=X[:k], n_init=1, tol=tol) for cls in (KMeans, sklearn.cluster.KMeans))
+    ours, theirs = (
+        cls(k, init=X[:k], n_init=1, tol=tol) for cls in (KMeans, sklearn.cluster.KMeans)
+    )
     ours.fit(put(X)), theirs.fit(X)
     assert (ours.n_iter_, ours.converged_) == (theirs.n_iter_, True)
     assert np.array_equal(host(ours.labels_), theirs.labels_)
@@ -53,9 +61,13 @@ def test_says_when_it_has_not_converged():
 @pytest.mark.parametrize(("d", "k", "n_groups"), [(3, 20, 1), (50, 70, 5), (48, 500, 16)])
 def test_bounds_change_no_bit(monkeypatch, dtype, d, k, n_groups):
     X, _ = mixture(6000, d, k, spread=0.7)
-    X = (X.round() + 9).clip(0).astype(dtype) if dtype == "u1" else X.astype(dtype)  # Integers make ties.
+    X = (
+        (X.round() + 9).clip(0).astype(dtype) if dtype == "u1" else X.astype(dtype)
+    )  # Integers make ties.
     weights, plans, start_travel = np.arange(6000) % 5 / 3, [], bounds.start_travel
-    monkeypatch.setattr(bounds, "start_travel", lambda *args: plans.append(start_travel(*args)) or plans[-1])
+    monkeypatch.setattr(
+        bounds, "start_travel", lambda *args: plans.append(start_travel(*args)) or plans[-1]
+    )
     skipping = KMeans(k, init=X[:k], tol=0).fit(X, sample_weight=weights)
     monkeypatch.setattr(bounds, "start_travel", lambda *_: None)
     dense = KMeans(k, init=X[:k], tol=0).fit(X, sample_weight=weights)
@@ -93,23 +105,31 @@ def test_callable_init_gets_rows_in_their_own_units():
         seen.append((X.copy(), random_state))
         return X[:n_clusters]
 
-    assert same_partition(KMeans(3, init=first_rows, n_init=2, scale="standard").fit_predict(BLOBS), GROUPS)
+    assert same_partition(
+        KMeans(3, init=first_rows, n_init=2, scale="standard").fit_predict(BLOBS), GROUPS
+    )
     assert len(seen) == 2
     assert np.array_equal(seen[0][0], BLOBS)
     assert isinstance(seen[0][1], np.random.RandomState)
 
 
-@pytest.mark.parametrize(("scale", "scaler"), [("standard", StandardScaler), ("minmax", MinMaxScaler)])
+@pytest.mark.parametrize(
+    ("scale", "scaler"), [("standard", StandardScaler), ("minmax", MinMaxScaler)]
+)
 def test_scale(put, scale, scaler):
     X = np.column_stack([BLOBS * [1, 1000], np.full(600, 0.1)])
     scaler = scaler().fit(X)
     ours = KMeans(4, init=X[:4], scale=scale).fit(put(X))
-    theirs = sklearn.cluster.KMeans(4, init=scaler.transform(X[:4]), n_init=1).fit(scaler.transform(X))
+    theirs = sklearn.cluster.KMeans(4, init=scaler.transform(X[:4]), n_init=1).fit(
+        scaler.transform(X)
+    )
     assert ours.cluster_centers_ == approx(scaler.inverse_transform(theirs.cluster_centers_))
     assert ours.inertia_ == approx(theirs.inertia_)
     assert host(ours.transform(put(X[:50]))) == approx(theirs.transform(scaler.transform(X[:50])))
     expected = naive.silhouette(scaler.transform(X[:90]), theirs.labels_[:90])[3].mean()
-    assert ours.silhouette(put(X[:90])).score == approx(expected), "the model's scaling, not that of these rows"
+    assert ours.silhouette(put(X[:90])).score == approx(expected), (
+        "the model's scaling, not that of these rows"
+    )
 
 
 @pytest.mark.parametrize("n", [900, 40_000])
@@ -119,17 +139,26 @@ def test_cosine_clusters_directions(put, n):
     model = KMeans(3, metric="cosine", random_state=0).fit(put(X))
     labels = host(model.labels_)
     assert same_partition(labels, groups)
-    assert model.cluster_centers_ == approx(normalize([normalize(X[labels == c]).sum(axis=0) for c in range(3)]))
+    assert model.cluster_centers_ == approx(
+        normalize([normalize(X[labels == c]).sum(axis=0) for c in range(3)])
+    )
     distances = 1 - normalize(X) @ model.cluster_centers_.T
     np.testing.assert_allclose(host(model.transform(put(X))), distances, atol=1e-12)
     assert model.inertia_ == approx(distances.min(axis=1).sum())
-    assert model.silhouette(put(X[:900])).score == approx(naive.silhouette(X[:900], groups[:900], "cosine")[3].mean())
+    assert model.silhouette(put(X[:900])).score == approx(
+        naive.silhouette(X[:900], groups[:900], "cosine")[3].mean()
+    )
 
 
 def test_results_come_back_in_the_inputs_kind(put):
     X = put(BLOBS)
     model = KMeans(3, random_state=0).fit(X)
-    for result in (model.labels_, model.predict(X), model.transform(X), scalek.silhouette_samples(X, GROUPS)):
+    for result in (
+        model.labels_,
+        model.predict(X),
+        model.transform(X),
+        scalek.silhouette_samples(X, GROUPS),
+    ):
         assert type(result) is type(X)
         assert getattr(result, "device", None) == getattr(X, "device", None)
     assert (type(model.cluster_centers_), type(model.inertia_)) == (np.ndarray, float)
@@ -137,12 +166,18 @@ def test_results_come_back_in_the_inputs_kind(put):
 
 def test_a_named_backend_keeps_the_inputs_kind():
     assert isinstance(KMeans(3, backend="dask").fit_predict(BLOBS), np.ndarray)
-    assert same_partition(KMeans(3, backend="numpy").fit_predict(uneven_chunks(BLOBS)).compute(), GROUPS)
+    assert same_partition(
+        KMeans(3, backend="numpy").fit_predict(uneven_chunks(BLOBS)).compute(), GROUPS
+    )
 
 
 def test_pipeline_and_pickle():
     frame = pd.DataFrame(BLOBS, columns=["x", "y"])
-    pipeline = make_pipeline(StandardScaler(), KMeans(3, random_state=0)).set_output(transform="pandas").fit(frame)
+    pipeline = (
+        make_pipeline(StandardScaler(), KMeans(3, random_state=0))
+        .set_output(transform="pandas")
+        .fit(frame)
+    )
     assert list(pipeline[-1].feature_names_in_) == ["x", "y"]
     assert list(pipeline.transform(frame).columns) == ["kmeans0", "kmeans1", "kmeans2"]
     assert same_partition(pickle.loads(pickle.dumps(pipeline)).predict(frame), GROUPS)

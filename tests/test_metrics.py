@@ -16,7 +16,9 @@ from tests.naive import BLOBS, GROUPS, mixture
 def labellings(n, classes, clusters, seed):
     rng = np.random.default_rng(seed)
     truth = rng.integers(classes, size=n)
-    return truth, np.where(rng.random(n) < 0.5, truth % clusters, rng.integers(clusters, size=n)) * 3 - 4
+    return truth, np.where(
+        rng.random(n) < 0.5, truth % clusters, rng.integers(clusters, size=n)
+    ) * 3 - 4
 
 
 @given(st.integers(25, 300), st.integers(1, 12), st.integers(1, 12), st.integers(0, 99))
@@ -30,7 +32,11 @@ def test_agreement_equals_scikit_learns(n, classes, clusters, seed):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *((name, {"average_method": method}) for method in ("min", "geometric", "max") for name in ("normalized_mutual_info_score", "adjusted_mutual_info_score")),
+        *(
+            (name, {"average_method": method})
+            for method in ("min", "geometric", "max")
+            for name in ("normalized_mutual_info_score", "adjusted_mutual_info_score")
+        ),
         ("v_measure_score", {"beta": 2.0}),
         ("homogeneity_completeness_v_measure", {"beta": 0.5}),
         ("contingency_matrix", {}),
@@ -39,14 +45,18 @@ def test_agreement_equals_scikit_learns(n, classes, clusters, seed):
 )
 def test_options_equal_scikit_learns(put, name, options):
     pair = labellings(5000, 150, 90, 0)
-    assert getattr(metrics, name)(*map(put, pair), **options) == approx(getattr(sklearn.metrics.cluster, name)(*pair, **options))
+    assert getattr(metrics, name)(*map(put, pair), **options) == approx(
+        getattr(sklearn.metrics.cluster, name)(*pair, **options)
+    )
 
 
 def test_a_given_contingency_table():
     pair = labellings(500, 5, 4, 0)
     table = metrics.contingency_matrix(*pair, sparse=True)
     for given_table in (table, table.toarray()):
-        assert metrics.mutual_info_score(None, None, contingency=given_table) == approx(sklearn.metrics.mutual_info_score(*pair))
+        assert metrics.mutual_info_score(None, None, contingency=given_table) == approx(
+            sklearn.metrics.mutual_info_score(*pair)
+        )
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, uneven_chunks, pd.Series, list])
@@ -58,22 +68,30 @@ def test_text_labels_and_ignored_ones(wrap):
 
 def test_chunks_with_different_labels_merge():
     rows = np.arange(2_500_000)
-    assert metrics.contingency_matrix(rows // 1_000_000, rows % 2).tolist() == [[500_000] * 2] * 2 + [[250_000] * 2]
+    assert metrics.contingency_matrix(rows // 1_000_000, rows % 2).tolist() == [
+        [500_000] * 2
+    ] * 2 + [[250_000] * 2]
 
 
 @pytest.mark.parametrize("name", ["calinski_harabasz_score", "davies_bouldin_score"])
 def test_dispersion_equals_scikit_learns(put, name):
     X, labels = mixture(900, 7, 12, spread=1)
-    assert getattr(metrics, name)(put(X), put(labels)) == approx(getattr(sklearn.metrics, name)(X, labels))
+    assert getattr(metrics, name)(put(X), put(labels)) == approx(
+        getattr(sklearn.metrics, name)(X, labels)
+    )
     scaled = (X - X.mean(axis=0)) / X.std(axis=0)
-    assert getattr(metrics, name)(put(X), labels, scale="standard") == approx(getattr(sklearn.metrics, name)(scaled, labels))
+    assert getattr(metrics, name)(put(X), labels, scale="standard") == approx(
+        getattr(sklearn.metrics, name)(scaled, labels)
+    )
 
 
 def test_weighted_dispersion(put):
     (X, labels), weights = mixture(300, 3, 4), np.arange(300) % 3
     copies = X.repeat(weights, axis=0), labels.repeat(weights)
     options = {"sample_weight": put(weights)}
-    assert metrics.davies_bouldin_score(put(X), labels, **options) == approx(sklearn.metrics.davies_bouldin_score(*copies))
+    assert metrics.davies_bouldin_score(put(X), labels, **options) == approx(
+        sklearn.metrics.davies_bouldin_score(*copies)
+    )
     assert metrics.sse(put(X), labels, **options) == approx(metrics.sse(*copies))
     # Weights are relative, so the degrees of freedom are those of the 200 rows that have any.
     expected = sklearn.metrics.calinski_harabasz_score(*copies) * (200 - 4) / (300 - 4)
@@ -81,10 +99,17 @@ def test_weighted_dispersion(put):
 
 
 def test_classifier_accuracy(put):
-    assert metrics.classifier_accuracy(put(BLOBS), put(GROUPS), sample_size=200, random_state=0) == 1
+    assert (
+        metrics.classifier_accuracy(put(BLOBS), put(GROUPS), sample_size=200, random_state=0) == 1
+    )
     # A classifier that learns rows by heart gains nothing, so no row is on both sides.
     options = {"classifier": RandomForestClassifier(10), "sample_size": 590, "random_state": 0}
-    chance = [metrics.classifier_accuracy(put(BLOBS), np.random.default_rng(0).permutation(GROUPS), **options) for _ in range(2)]
+    chance = [
+        metrics.classifier_accuracy(
+            put(BLOBS), np.random.default_rng(0).permutation(GROUPS), **options
+        )
+        for _ in range(2)
+    ]
     assert chance[0] == chance[1] == approx(1 / 3, abs=0.12)
 
 

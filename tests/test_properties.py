@@ -16,7 +16,9 @@ LAYOUTS = {
     "reversed": lambda X: X[::-1].copy()[::-1],
     "columns reversed": lambda X: X[:, ::-1].copy()[:, ::-1],
     "strided": lambda X: X.repeat(2, axis=0).repeat(3, axis=1)[::2, ::3],
-    "window": lambda X: np.pad(X, 2, constant_values=np.nan if X.dtype.kind == "f" else 1)[2:-2, 2:-2],
+    "window": lambda X: np.pad(X, 2, constant_values=np.nan if X.dtype.kind == "f" else 1)[
+        2:-2, 2:-2
+    ],
     "swapped": lambda X: X.astype(X.dtype.newbyteorder()),
 }
 pytestmark = [
@@ -30,7 +32,9 @@ def problems(draw, dtypes=("f4", "f8", "u1", "f2")):
     n, d = draw(st.integers(3, 400)), draw(st.sampled_from([1, 2, 3, 7, 8, 9, 15, 16, 17, 33, 70]))
     k, rng = draw(st.integers(2, min(n - 1, 37))), np.random.default_rng(draw(st.integers(0, 99)))
     labels = rng.permutation(np.append(np.arange(k), rng.integers(k, size=n - k)))
-    X = np.clip(128 + 25 * rng.standard_normal((k, d))[labels] + 15 * rng.standard_normal((n, d)), 0, 255)
+    X = np.clip(
+        128 + 25 * rng.standard_normal((k, d))[labels] + 15 * rng.standard_normal((n, d)), 0, 255
+    )
     X = LAYOUTS[draw(st.sampled_from(list(LAYOUTS)))](X.astype(draw(st.sampled_from(dtypes))))
     weights = rng.random(n) * (rng.random(n) < 0.9) if draw(st.booleans()) else None
     assume(weights is None or len(set(labels[weights > 0])) > 1)
@@ -41,7 +45,9 @@ def tolerance(X):
     return 1e-9 if X.itemsize == 8 else 2e-5
 
 
-@given(problems(), st.sampled_from(["euclidean", "manhattan", "sqeuclidean", "cosine", "correlation"]))
+@given(
+    problems(), st.sampled_from(["euclidean", "manhattan", "sqeuclidean", "cosine", "correlation"])
+)
 def test_silhouette(kernels, problem, metric):
     X, labels, weights = problem
     assume(X.shape[1] > 3 or metric not in ("cosine", "correlation"))
@@ -58,14 +64,23 @@ def test_a_fit_is_a_fixed_point_of_lloyd(kernels, problem, init):
     X, labels, weights = problem
     before, points = X.copy(), X.astype(float)
     with scalek.config(kernels=kernels):
-        model = scalek.KMeans(labels.max() + 1, init=init, n_init=1, tol=0, random_state=0).fit(X, sample_weight=weights)
+        model = scalek.KMeans(labels.max() + 1, init=init, n_init=1, tol=0, random_state=0).fit(
+            X, sample_weight=weights
+        )
         predicted, transformed = model.predict(X), model.transform(X)
-    distances, weights = cdist(points, model.cluster_centers_), np.ones(len(X)) if weights is None else weights
+    distances, weights = (
+        cdist(points, model.cluster_centers_),
+        np.ones(len(X)) if weights is None else weights,
+    )
     assert np.array_equal(X, before)
     assert np.array_equal(predicted, model.labels_)
     np.testing.assert_allclose(transformed, distances, tolerance(X))
-    assert distances[np.arange(len(X)), predicted] == approx(distances.min(axis=1), rel=tolerance(X))
-    assert model.inertia_ == approx(naive.sse(points, model.cluster_centers_, weights), rel=tolerance(X))
+    assert distances[np.arange(len(X)), predicted] == approx(
+        distances.min(axis=1), rel=tolerance(X)
+    )
+    assert model.inertia_ == approx(
+        naive.sse(points, model.cluster_centers_, weights), rel=tolerance(X)
+    )
     for label in np.unique(predicted[weights > 0]):
         mean = np.average(points, axis=0, weights=weights * (predicted == label))
         assert model.cluster_centers_[label] == approx(mean, abs=255 * tolerance(X))
@@ -80,7 +95,9 @@ def test_moments(kernels, problem):
         shares = (labels == label) * (1 if weights is None else weights)
         mean = np.average(X.astype(float), axis=0, weights=shares)
         assert row.to_numpy()[2::2] == approx(mean)
-        assert row.to_numpy()[3::2] == approx(np.average((X - mean) ** 2, axis=0, weights=shares) ** 0.5, abs=1e-6)
+        assert row.to_numpy()[3::2] == approx(
+            np.average((X - mean) ** 2, axis=0, weights=shares) ** 0.5, abs=1e-6
+        )
 
 
 def test_every_float16_is_read_exactly(kernels):
@@ -88,7 +105,9 @@ def test_every_float16_is_read_exactly(kernels):
     finite = values[np.isfinite(values)]
     with scalek.config(kernels=kernels):
         model = scalek.KMeans(1).fit(np.zeros((1, 1), "f4"))
-        assert model.transform(finite[:, None])[:, 0] == approx(np.abs(finite.astype("f4")), rel=1e-6, abs=0)
+        assert model.transform(finite[:, None])[:, 0] == approx(
+            np.abs(finite.astype("f4")), rel=1e-6, abs=0
+        )
         for special, name in [(np.nan, "NaN"), (-np.inf, "infinity")]:
             with pytest.raises(ValueError, match=name):
                 model.predict(np.array([[special]], "f2"))

@@ -16,7 +16,9 @@ FRAME = pd.DataFrame(BLOBS * [1, 50], columns=["长度", "mass"])
 
 @pytest.fixture
 def saved(tmp_path):
-    model = scalek.KMeans(np.int64(3), init=FRAME[:3], scale="standard", metric="cosine", random_state=4).fit(FRAME)
+    model = scalek.KMeans(
+        np.int64(3), init=FRAME[:3], scale="standard", metric="cosine", random_state=4
+    ).fit(FRAME)
     model.save(tmp_path / "model")
     return model, tmp_path / "model"
 
@@ -29,7 +31,11 @@ def test_round_trip(saved, put):
     assert loaded.get_params() | {"init": None} == model.get_params() | {"init": None}
     assert np.array_equal(loaded.init, model.init)
     assert list(loaded.feature_names_in_) == ["长度", "mass"]
-    assert (loaded.inertia_, loaded.n_iter_, loaded.converged_) == (model.inertia_, model.n_iter_, True)
+    assert (loaded.inertia_, loaded.n_iter_, loaded.converged_) == (
+        model.inertia_,
+        model.n_iter_,
+        True,
+    )
     assert np.array_equal(host(loaded.predict(put(FRAME))), model.labels_)
     assert host(loaded.transform(put(FRAME))) == approx(model.transform(FRAME), abs=1e-12)
 
@@ -48,7 +54,9 @@ def test_any_damage_is_reported_or_harmless(saved):
     model, path = saved
     original, refused = path.read_bytes(), 0
     for position in range(0, len(original), 7):
-        flipped = original[:position] + bytes([original[position] ^ 0x55]) + original[position + 1 :]
+        flipped = (
+            original[:position] + bytes([original[position] ^ 0x55]) + original[position + 1 :]
+        )
         for damaged in (flipped, original[:position]):
             path.write_bytes(damaged)
             try:

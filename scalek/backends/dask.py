@@ -108,7 +108,10 @@ class _Graph:
 
     def __init__(self, task: Callable[..., Any], trailing: tuple[int, ...] = ()) -> None:
         # The scheduler learns how long tasks take by their names, and balances workers by that.
-        self.name, self._trailing = f"scalek_{funcname(task).strip('_')}-{uuid.uuid4().hex}", trailing
+        self.name, self._trailing = (
+            f"scalek_{funcname(task).strip('_')}-{uuid.uuid4().hex}",
+            trailing,
+        )
         self._tasks: dict[Any, Task] = {}
         self._inputs: dict[int, Delayed] = {}
 

@@ -15,6 +15,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     try:
         with warnings.catch_warnings():
+            for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
+                warnings.simplefilter("ignore", category)  # These are for programmers.
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
             from scalek.cli import commands  # Slow, so `--help` does without.
 

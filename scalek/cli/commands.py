@@ -21,6 +21,7 @@ from scalek.data import Points, open_table, survey
 from scalek.files.opening import reader_name
 from scalek.files.writing import label_chunks, write_labels
 from scalek.kmeans import KMeans
+from scalek.metrics.contingency import against_truth
 from scalek.metrics.dispersion import calinski_harabasz, davies_bouldin
 from scalek.selection import Sweep
 from scalek.selection.reading import read_silhouette, readable
@@ -112,7 +113,9 @@ def _fit(arguments: Namespace) -> Output:
     fields |= {"centers": model.cluster_centers_.tolist(), "cluster_sizes": sizes}
     if arguments.report and 2 <= np.count_nonzero(sizes) < points.n_rows:
         findings += _silhouette(model.silhouette(job.X, sample_weight=job.weights)).lines
-    agreement = _agreement(job, model.labels_)
+    agreement = _agreement(
+        {} if job.truth is None else scalek.metrics.agreement_scores(job.truth, model.labels_)
+    )
     findings += agreement.lines
     shown = [printable(name) for name in points.feature_names[:_MOST_LISTED]]
     centers = pd.DataFrame(model.cluster_centers_[:, : len(shown)], columns=shown).map(readable)
@@ -153,8 +156,8 @@ def _predict(arguments: Namespace) -> Output:
 def _score(arguments: Namespace) -> Output:
     job, ignored = load(arguments), arguments.ignore_label
     ignored = int(ignored) if ignored and ignored.removeprefix("-").isdecimal() else ignored
-    points, facts = _describe(arguments, job, labels=job.by, ignore_label=ignored)
-    options = job.options | {"sample_weight": job.weights, "ignore_label": ignored}
+    points, facts = _describe(arguments, job, labels=job.by, truth=job.truth, ignore_label=ignored)
+    options: dict[str, Any] = job.options | {"sample_weight": job.weights, "ignore_label": ignored}
     silhouette = _silhouette(
         scalek.estimate_silhouette(
             job.X,
@@ -164,7 +167,10 @@ def _score(arguments: Namespace) -> Output:
             **options,
         )
     )
-    moments, agreement = points.by_cluster.moments, _agreement(job, job.by, ignored)
+    moments, agreement = (
+        points.by_cluster.moments,
+        _agreement({} if job.truth is None else against_truth(points).scores()),
+    )
     scores = {
         "sse": float(moments.squares.sum()),
         "calinski_harabasz": calinski_harabasz(moments),
@@ -236,10 +242,9 @@ def _silhouette(found: SilhouetteEstimate) -> Output:
     )
 
 
-def _agreement(job: Job, labels: Any, ignore_label: Any = None) -> Output:
-    if job.truth is None:
+def _agreement(scores: dict[str, float]) -> Output:
+    if not scores:
         return Output([], {})
-    scores = scalek.metrics.agreement_scores(job.truth, labels, ignore_label=ignore_label)
     shown = ("adjusted_rand", "adjusted_mutual_info", "v_measure", "fowlkes_mallows")
     return Output(
         ["Agreement with the truth: " + ", ".join(f"{name} {scores[name]:.4f}" for name in shown)],
@@ -271,10 +276,10 @@ def _write(
     facts: list[str],
     sweep: Sweep | None = None,
 ) -> list[str]:
-    if model is not None and arguments.model:
-        model.save(arguments.model)
     if model is not None and arguments.labels:
         write_labels(model.labels_, arguments.labels)
+    if model is not None and arguments.model:
+        model.save(arguments.model)
     if arguments.report:
         from scalek.report import write_report
 

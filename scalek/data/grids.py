@@ -219,7 +219,7 @@ def _columns(variable: Any, sample_dims: list[Any], feature_dims: list[Any]) -> 
             for key in ("_FillValue", "missing_value", "nodata")
             if attrs.get(key) is not None
         ]
-        or [[]]
+        or [np.empty(0)]
     )
     packing = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
     if data.dtype.kind not in "biuf" or (np.isnan(fills).all() and packing == (1, 0)):

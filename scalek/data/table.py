@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import add
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -44,6 +45,10 @@ class Table:
     def fold(self, task: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """Merge the task's results over all blocks, in a fixed order. `merge` changes neither."""
         return self.backend.fold(self._on_view(task), self.parts, merge)
+
+    def total(self, task: Callable[[Block], T]) -> T:
+        """The sum of the task's results over all blocks."""
+        return self.fold(task, add)
 
     def each(self, task: Callable[[Block], T], consume: Callable[[T], object]) -> None:
         """Hand the task's result on each block to `consume`, here and in order."""

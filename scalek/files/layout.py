@@ -95,58 +95,56 @@ def _is_word(cell: str) -> bool:
 
 
 def _separator(lines: list[str]) -> str:
-    """The one that makes the largest share of cells into numbers."""
+    """The one that makes the most cells into numbers, and leaves the fewest holding another."""
 
     def merit(separator: str) -> float:
         rows = _split(lines[: 4 * _PREAMBLE_ROWS], separator)
         width = _usual_width(rows) if rows else 0
-        cells = [
-            cell
-            for row in rows
-            if len(row.cells) == width
-            for cell in row.cells
-            if cell not in _GAPS
-        ]
-        cells = cells[-_PROBED_CELLS:]
-        return sum(map(_is_number, cells)) / len(cells) if width > 1 else -1
+        usual = [row.cells for row in rows if len(row.cells) == width]
+        cells = [cell for row in usual for cell in row if cell not in _GAPS][-_PROBED_CELLS:]
+        if width < 2 or not cells:
+            return -2
+        votes = (1 if _is_number(cell) else -any(map(cell.count, _SEPARATORS)) for cell in cells)
+        return sum(votes) / len(cells) * len(usual) / len(rows)
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=merits.__getitem__)
-    return best if merits[best] >= 0 else " " if merit(" ") > 0.5 else ","
+    return best if merits[best] > -2 else " " if merit(" ") > 0.25 else ","
 
 
 def _find_header(rows: list[_Row], width: int, wanted: bool | None) -> tuple[int, list[str] | None]:
-    """How many rows are above the data, and which of them holds the names."""
+    """How many rows are above the data, and which holds the names. None below that is skipped."""
+    first_full = next(i for i, row in enumerate(rows) if len(row.cells) == width)
     late = [row.cells for row in rows if len(row.cells) == width][-_PREAMBLE_ROWS:]
     numeric = [
         j for j in range(width) if _mostly_numbers([cells[j] for cells in late[len(late) > 1 :]])
     ]
-    n_above, candidates = 0, []
-    for position, (cells, _) in enumerate(rows[:_PREAMBLE_ROWS]):
-        values = [cells[j] for j in numeric if j < len(cells)]
-        n_words, n_numbers = sum(map(_is_word, values)), sum(map(_is_number, values))
-        if n_numbers > n_words and 2 * n_numbers > len(numeric):
-            if (
-                len(cells) == width
-                and not candidates
-                and (wanted or _counts_up(values, late, numeric))
-            ):
-                n_above, candidates = position + 1, [cells]
-            break
-        if n_words and len(cells) >= width - 1:
-            n_above = position + 1
-            candidates.append(cells)
-        elif len(cells) != width and not n_numbers and not candidates:  # A title.
-            n_above = position + 1
+    if wanted is False:
+        return first_full, None
     if not numeric:  # Only labels, under a name unless that is one of them.
         named = wanted or all(row.cells != rows[0].cells for row in rows[1:])
-        n_above, candidates = int(named), [rows[0].cells] * named
-    if wanted is False:
-        return next(i for i, row in enumerate(rows) if len(row.cells) == width), None
-    # Above the names there may be a title or groups, and below them units: all are less varied.
-    return n_above, max(
-        reversed(candidates), key=lambda cells: len(set(cells) - {""}), default=None
-    )
+        return (1, rows[0].cells) if named else (0, None)
+    n_titles = 0
+    candidates: list[int] = []
+    for position, (cells, _) in enumerate(rows[:_PREAMBLE_ROWS]):
+        values = [cells[j] for j in numeric if j < len(cells)]
+        n_numbers = sum(map(_is_number, values))
+        if n_numbers and len(cells) == width:
+            untitled = not any(
+                all(rows[i].cells[j] for j in numeric if j < len(rows[i].cells)) for i in candidates
+            )
+            if untitled and (wanted or _counts_up(values, late, numeric)):
+                return position + 1, cells
+            break
+        if len(cells) >= width - 1 and not n_numbers and any(map(_is_word, values)):
+            candidates.append(position)
+        elif len(cells) != width and position == n_titles and not all(map(_is_number, cells)):
+            n_titles += 1
+    if not candidates:
+        return n_titles, None
+    # A title or a row of groups may stand above the names, and is less varied.
+    header = max(candidates, key=lambda i: len(set(rows[i].cells) - {""}))
+    return header + 1, rows[header].cells
 
 
 def _mostly_numbers(cells: list[str]) -> bool:

@@ -123,6 +123,10 @@ def _call(reader: str, path: str, request: Request) -> Any:
         return getattr(import_module(f"scalek.files.{module}"), function)(path, request)
     except (ValueError, LookupError, EOFError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from error
+    except OSError as error:
+        if path in str(error):
+            raise
+        raise OSError(f"{path}: {error}") from error
 
 
 def _read_sample(name: str, request: Request) -> Contents:

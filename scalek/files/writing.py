@@ -121,9 +121,9 @@ def _write_zarr(labels: Any, path: Path) -> None:
 
 
 def _write_geotiff(labels: Any, path: Path) -> None:
-    dims = getattr(labels, "dims", ("row",))
+    dims = list(getattr(labels, "dims", ["row"]))
     if len(dims) not in (2, 3):
-        raise ValueError(f"a GeoTIFF needs labels on a map, and these lie along {list(dims)}")
+        raise ValueError(f"a GeoTIFF needs labels on a map, and these lie along {dims}")
     image = labels.rio.set_spatial_dims(x_dim=dims[-1], y_dim=dims[-2])
     image.rio.to_raster(
         path, driver="GTiff", compress="deflate", tiled=True, windowed=labels.chunks is not None

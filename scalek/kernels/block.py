@@ -75,7 +75,7 @@ class Block(NamedTuple):
     rows: Array
     space: Space
     weights: Host | None = None  # float64
-    codes: Host | None = None  # int32 cluster numbers
+    codes: Any = None  # int32 cluster numbers, where the rows have labels
     kept: Host | None = None  # Which of the input's rows these are, if not all.
     number: int = 0  # Position among the blocks.
     start: int = 0  # Position of the block's first input row.

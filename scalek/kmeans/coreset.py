@@ -74,7 +74,7 @@ def coreset(points: Points, n_clusters: int, rng: np.random.Generator) -> Corese
         return Coreset(rows, rng.random(len(rows.ids)), np.inf)
     size = max(size, min(points.n_rows // 16, rows_in_room(points)))
     rough, mean_error = _rough_centers(points, n_clusters, rng)
-    seed, summary = rng.integers(2**63), points.summary
+    seed, summary = int(rng.integers(2**63)), points.summary
 
     def task(block: Block) -> list[Coreset]:
         errors = to_host(block.kernels.nearest(block, rough)[1])

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -199,7 +198,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative of the inertia of `X`, so that higher is better."""
         table, centers = self._open(X, sample_weight)
-        return -self._inertia(table.fold(partial(assigning.sse, centers=centers), add))
+        return -self._inertia(table.total(partial(assigning.sse, centers=centers)))
 
     def silhouette(
         self,
@@ -298,7 +297,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     ) -> Self:
         """Take on the results of a fit."""
         for stale in ("feature_names_in_", "labels_", "_find_labels"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if points.names is not None and all(isinstance(name, str) for name in points.names):
             self.feature_names_in_ = np.array(points.names, object)
         if find_labels is not None:

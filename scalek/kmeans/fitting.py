@@ -139,9 +139,7 @@ def _searched(
     centers = rivals[0]
     if len(rivals) > 1:
         judge = larger if larger and points.streams else points
-        errors = judge.fold(
-            lambda block: np.array([assigning.sse(block, c) for c in rivals]), np.add
-        )
+        errors = judge.total(lambda block: np.array([assigning.sse(block, c) for c in rivals]))
         centers = rivals[errors.argmin()]
     if larger is not None:
         *_, last = iterations(

@@ -68,7 +68,9 @@ def lloyd(
 
     run.move_to(final)
     sse = run.assign((measure, add))
-    return Fit(stored, sse, np.count_nonzero(run.counts), state.n_iter, state.converged, labels_of)
+    return Fit(
+        stored, sse, int(np.count_nonzero(run.counts)), state.n_iter, state.converged, labels_of
+    )
 
 
 def iterations(run: Run, state: State, max_iter: int, tol: float) -> Iterator[State]:

@@ -26,13 +26,13 @@ _PASSES = 5  # The search may cost as much as this many dense passes over all th
 _SAMPLE_EFFORT = 15 * 10**8  # or this, some 10 ms, if it is more;
 _SMALL_EFFORT = 5 * 10**9  # or this, where the sample is all the rows and so can show the optimum.
 _ROUNDS = 18, 600  # The least and the most, whatever the passes come to.
-_ROUND_OVERHEAD = 2 * 10**6
+_ROUND_OVERHEAD = 10**6
 _THREAD_WORK = 4 * 10**7
 
 _SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER = 8192, 24
 _RIVALS, _RIVAL_CLUSTERS = 4, 64  # With more clusters, a sample's errors average out.
 _ROUGH, _FINE = 2e-3, 2e-4  # Settling ends when a round gains less than such a share of the SSE.
-_SHALLOW = 5  # How many centres a step moves, once moving more has stopped paying.
+_SHALLOW = 8  # How many centres a step moves, once moving more has stopped paying.
 _SETBACK = 0.08  # The search may go on from a result this share of a cluster's error worse.
 
 
@@ -80,7 +80,7 @@ def _distinct(states: list[_State]) -> list[_State]:
 
 def _patience(n_clusters: int) -> int:
     """How many steps in a row may fail."""
-    return min(10 * n_clusters - 10, 20 + 3 * n_clusters)
+    return min(10 * n_clusters - 10, 20 + 6 * n_clusters)
 
 
 class _Search:

@@ -95,8 +95,8 @@ def plus_plus(
 
 
 def _potentials(points: Points, coverage: Coverage, candidates: Host) -> Host:
-    return points.fold(
-        lambda block: block.kernels.potentials(block, candidates, coverage.squares(block)), np.add
+    return points.total(
+        lambda block: block.kernels.potentials(block, candidates, coverage.squares(block))
     )
 
 

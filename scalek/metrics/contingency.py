@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from scalek.checks import one_of
+from scalek.data import Points
 from scalek.data.labels import OMITTED, Labels, encode_labels
-from scalek.kernels.block import Host
+from scalek.kernels.block import Block, Host
 from scalek.lazy import lazy
 
 SCORES = (
@@ -23,7 +25,7 @@ SCORES = (
     "v_measure",
     "fowlkes_mallows",
 )
-_MEANS = {
+_MEANS: dict[str, Callable[[float, float], float]] = {
     "min": min,
     "geometric": lambda a, b: math.sqrt(a * b),
     "arithmetic": lambda a, b: (a + b) / 2,
@@ -169,6 +171,20 @@ class Contingency:
         step = max(1, 2**16 // pred.shape[1])  # Short calls, for Ctrl-C.
         parts = (true[:, start : start + step] for start in range(0, true.shape[1], step))
         return sum(expected_information(*part, *pred, float(self.n)) for part in parts)
+
+
+def against_truth(points: Points) -> Contingency:
+    """Of labelled points that were opened with `truth`."""
+    clusters = np.arange(len(points.classes))
+
+    def task(block: Block) -> Contingency:
+        truth = Labels(np.arange(block.attached.max(initial=0) + 1), block.attached)
+        return Contingency.count(truth, Labels(clusters, block.codes))
+
+    table = points.fold(task, Contingency.merge)
+    if table.n == 0:
+        raise ValueError("truth has no label for any row that is in use")
+    return table
 
 
 def _united(classes: Host, codes: Host, other_classes: Host, other_codes: Host) -> Labels:

@@ -143,7 +143,7 @@ def davies_bouldin(points: Points, moments: Moments) -> float:
         errors = block.kernels.errors(block.precise, all_means, beside(block.codes, block.rows))
         return np.bincount(block.codes, block.weighted(np.sqrt(to_host(errors))), len(all_means))
 
-    radii, means = points.fold(task, np.add)[present] / moments.weights[present], all_means[present]
+    radii, means = points.total(task)[present] / moments.weights[present], all_means[present]
     step, total = max(1, _TABLE_CELLS // len(means)), 0.0
     for start in range(0, len(means), step):
         block = Block.of_points(means[start : start + step])

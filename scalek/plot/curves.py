@@ -80,10 +80,15 @@ def _over_k(ax: Axes | None) -> Axes:
 def _draw_sse(sweep: Sweep, ax: Axes) -> None:
     inertia = sweep.table["inertia"]
     ax.plot(inertia.index, inertia, color=colour(1), marker="s", markersize=4, label="SSE")
-    if sweep.elbow_k in inertia.index:
-        ring = {"markersize": 14, "markerfacecolor": "none", "color": colour(5)}
+    if (k := sweep.elbow_k) is not None and k in inertia.index:
         ax.plot(
-            sweep.elbow_k, inertia[sweep.elbow_k], "o", label=f"Elbow at {sweep.elbow_k}", **ring
-        )  # type: ignore[arg-type]
+            k,
+            inertia[k],
+            "o",
+            color=colour(5),
+            markersize=14,
+            fillstyle="none",
+            label=f"Elbow at {k}",
+        )
     ax.set_ylabel("SSE (inertia)")
     ax.set_ylim(bottom=0)

@@ -93,7 +93,13 @@ def clusters(
             "linewidth": 1.5,
         }
         found.text(
-            *view.means[position], short(label), ha="center", va="center", bbox=badge, **literally()
+            view.means[position, 0],
+            view.means[position, 1],
+            short(label),
+            ha="center",
+            va="center",
+            bbox=badge,
+            **literally(),
         )
     found.set_xlabel(short(view.axes[0]), **literally())
     found.set_ylabel(short(view.axes[1]), **literally())

@@ -1,6 +1,6 @@
 """`choose_k`: fit a range of k on shared passes, score each, and pick one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import islice, pairwise
@@ -160,7 +160,9 @@ def _candidates(k: Any, criterion: str) -> list[int]:
     )
 
 
-def _run(points: Points, description: str, jobs: dict[int, Callable[[Points], T]]) -> dict[int, T]:
+def _run(
+    points: Points, description: str, jobs: Mapping[int, Callable[[Points], T]]
+) -> dict[int, T]:
     results = {}
     with progress(description, len(jobs)) as report:
         for k, result in zip(jobs, points.together(list(jobs.values())), strict=True):
@@ -218,7 +220,7 @@ def _choices(
 ) -> dict[str, int | None]:
     """The k that each criterion picks."""
 
-    def highest(scores: "pd.Series[float]") -> int | None:
+    def highest(scores: pd.Series) -> int | None:
         return int(scores.idxmax()) if scores.notna().any() else None
 
     sse = {k: fit.sse for k, fit in fits.items()}

@@ -47,7 +47,7 @@ def notes(
         found.append(f"The intervals cannot tell it from k = {_listed(map(str, rivals))}.")
     if best == ks[-1] and len(ks) > 1:
         found.append("That is the largest k tried, so a larger one may be better.")
-    elif best == ks[0] and len(ks) > 1 and best > 1:
+    elif best == ks[0] > 1 and len(ks) > 1:
         beyond = (
             "only criterion 'gap' can test for a single cluster"
             if best == 2

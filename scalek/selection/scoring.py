@@ -5,11 +5,9 @@ from functools import partial
 import numpy as np
 
 from scalek.data import Points
-from scalek.data.labels import Labels
-from scalek.kernels.block import Block
 from scalek.kmeans import assigning
 from scalek.kmeans.lloyd import Fit
-from scalek.metrics.contingency import Contingency
+from scalek.metrics.contingency import against_truth
 from scalek.metrics.dispersion import calinski_harabasz, davies_bouldin
 from scalek.silhouette.estimate import Accuracy, estimate
 from scalek.silhouette.exact import Labelled
@@ -36,12 +34,7 @@ def score_fit(
         row["calinski_harabasz"] = calinski_harabasz(labelled.by_cluster.moments)
         row["davies_bouldin"] = davies_bouldin(labelled, labelled.by_cluster.moments)
     if has_truth:
-        table = labelled.fold(
-            partial(_against_truth, n_clusters=len(fit.centers)), Contingency.merge
-        )
-        if table.n == 0:
-            raise ValueError("truth has no label for any row that is in use")
-        row |= table.scores()
+        row |= against_truth(labelled).scores()
     return row
 
 
@@ -68,8 +61,3 @@ def _silhouette(points: Points, tolerance: float, rng: np.random.Generator) -> d
             strict=False,
         )
     )
-
-
-def _against_truth(block: Block, n_clusters: int) -> Contingency:
-    truth = Labels(np.arange(block.attached.max(initial=0) + 1), block.attached)
-    return Contingency.count(truth, Labels(np.arange(n_clusters), block.codes))

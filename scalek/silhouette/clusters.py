@@ -48,7 +48,7 @@ class Clusters:
         sizes = self.weights if average == "micro" else self.counts > 0
         return sizes / sizes.sum()
 
-    def reduce_sums(self, sums: Host, wanted: Host, codes: Host) -> Neighbours:
+    def reduce_sums(self, sums: Host, wanted: Host | bool, codes: Host) -> Neighbours:
         """From (rows, clusters) sums: each row's own sum, and the least mean of a wanted other."""
         rows = np.arange(len(sums))
         means = np.full(sums.shape, np.inf)

@@ -100,7 +100,8 @@ def estimate(data: Labelled, accuracy: Accuracy, rng: np.random.Generator) -> Si
             )
         # Aim past the target, so that stopping does not select lucky variances.
         size *= min(16, 1.3 * sample.growth_needed(shares, half_width / tolerance))
-    return _result(data, shares, *data.cluster_scores(), 0.0, points.n_rows)
+    scores, negative = data.cluster_scores()
+    return _result(data, shares, scores, negative, 0.0, points.n_rows)
 
 
 def estimate_from(data: Labelled, average: str, size: int, rng: np.random.Generator) -> float:

@@ -71,4 +71,4 @@ def cluster_means(
             ]
         )
 
-    return points.fold(task, np.add) / np.where(clusters.counts > 0, clusters.weights, 1)
+    return points.total(task) / np.where(clusters.counts > 0, clusters.weights, 1)

@@ -109,7 +109,9 @@ def _places(order: Host, sizes: Sequence[int] | Host) -> list[Host]:
 
 def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Plan:
     n_rows, n_features = points.n_rows, points.n_features
-    strip = min(_LONGEST_STRIP, max(384, n_rows // 16), queries_at_once(points, len(clusters), n_rows))
+    strip = min(
+        _LONGEST_STRIP, max(384, n_rows // 16), queries_at_once(points, len(clusters), n_rows)
+    )
     least = max(_LARGE_CLUSTER, n_rows // _MOST_LARGE_CLUSTERS)
     large = np.flatnonzero((np.diff(edges) >= least) & (clusters.counts > 0))
     if n_rows**2 * (n_features + 8) < _PLANNED_WORK or len(large) == 0:
@@ -118,7 +120,7 @@ def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Pla
     shapes, shaped = None, large[clusters.spreads[large] > 0]
     if len(clusters) > 2 and len(shaped) and not clusters.manhattan and n_rows > 16 * n_features:
         each = points.backend.collect(
-            lambda c, sheet: shape(sheet, edges[c], edges[c + 1], clusters, c),
+            partial(shape, edges=edges, clusters=clusters),
             shaped.tolist(),
             sheet,
         )
@@ -133,7 +135,11 @@ def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Pla
     groups = [large[start : start + step] for start in range(0, len(large), step)]
     shares = np.concatenate(points.backend.collect(needs, groups, sheet))
     mutual = shares + shares.T > 1  # On the diagonal it is 2.
-    return _Plan(clusters, edges, strip, shapes,
+    return _Plan(
+        clusters,
+        edges,
+        strip,
+        shapes,
         {c: large[row] for c, row in zip(large.tolist(), mutual, strict=True)},
     )
 
@@ -141,10 +147,17 @@ def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Pla
 def _spans(points: Points, plan: _Plan) -> list[_Span]:
     n_rows, edges = points.n_rows, plan.edges.tolist()
     # A task in another process sends its results back, so there they are fewer and longer.
-    longest = plan.strip if points.backend.keeps_state else max(plan.strip, min(n_rows // 32, 16 * plan.strip))
+    longest = (
+        plan.strip
+        if points.backend.keeps_state
+        else max(plan.strip, min(n_rows // 32, 16 * plan.strip))
+    )
     whole, done = [], 0
     for cluster in plan.partners:
-        whole += [_Span(done, edges[cluster], None), _Span(edges[cluster], edges[cluster + 1], cluster)]
+        whole += [
+            _Span(done, edges[cluster], None),
+            _Span(edges[cluster], edges[cluster + 1], cluster),
+        ]
         done = edges[cluster + 1]
     return [part for span in [*whole, _Span(done, n_rows, None)] for part in span.cut(longest)]
 
@@ -172,7 +185,9 @@ def _score_strip(strip: _Span, sheet: Block, plan: _Plan) -> tuple[Neighbours, H
         partners = plan.partners[strip.cluster]
         needed[:, partners] = mutual[partners] = partners >= strip.cluster
         starts[strip.cluster] = strip.start
-    pairing = Pairing(rows.points, rows.weights, needed, None, starts, plan.edges[1:], mutual, clusters.manhattan)
+    pairing = Pairing(
+        rows.points, rows.weights, needed, None, starts, plan.edges[1:], mutual, clusters.manhattan
+    )
     sums, columns = sheet.kernels.distance_sums(sheet, pairing)
     # The strip's own columns say nothing that its rows have not.
     return clusters.reduce_sums(sums, needed, rows.codes), columns[len(needed) :]
@@ -183,7 +198,9 @@ class _Tally:
 
     def __init__(self, plan: _Plan) -> None:
         self.plan, n_rows = plan, plan.edges[-1]
-        self.found = Neighbours(np.zeros(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows, np.intp))
+        self.found = Neighbours(
+            np.zeros(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows, np.intp)
+        )
         self._columns: Host | float = 0.0  # Of the current cluster's later partners, so far.
 
     def add(self, span: _Span, found: Neighbours, columns: Host) -> None:

@@ -35,5 +35,5 @@ def _checked_labels(block: Block) -> tuple[Host, Host, Host]:
 def widths(block: Block, clusters: Clusters, codes: Host, weights: Host) -> Widths:
     sums = block.kernels.column_sums(block, codes, weights, len(clusters))
     return clusters.widths(
-        clusters.reduce_sums(sums, np.True_, block.codes), block.codes, block.weights
+        clusters.reduce_sums(sums, True, block.codes), block.codes, block.weights
     )

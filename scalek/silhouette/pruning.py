@@ -83,8 +83,9 @@ def _holder(points: Host, squares: Host, clusters: Clusters, shapes: Shapes) -> 
     return spreads * squares / (1 + (np.maximum(variance, 0) / squares + _MARGIN) / squares)
 
 
-def shape(block: Block, start: int, stop: int, clusters: Clusters, cluster: int) -> Shapes:
-    """Of one cluster, whose rows are ``start:stop`` of the block."""
+def shape(cluster: int, block: Block, edges: Host, clusters: Clusters) -> Shapes:
+    """Of one cluster of a block that is sorted by cluster."""
+    start, stop = edges[cluster : cluster + 2]
     n_features, unit = block.rows.shape[1], np.sqrt(clusters.spreads[cluster])
     fourth, third, covariance = (
         0.0,

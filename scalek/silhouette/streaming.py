@@ -66,6 +66,6 @@ def _one_pass(
         )
         return block.kernels.distance_sums(block, pairing)[0]
 
-    found = clusters.reduce_sums(points.fold(task, np.add), needed, rows.codes)
+    found = clusters.reduce_sums(points.total(task), needed, rows.codes)
     report(len(needed))
     return found

@@ -133,7 +133,7 @@ def _step(
 
 
 @helper
-def _collect_due(labels: Host, bounds: Host, travel: Host, start: int, due: Host) -> int:
+def _collect_due(labels: Host, bounds: Host, travel: Host, start: int, due: Host) -> np.intp:
     """Of as many rows from `start` on as `due` could hold, list those that are due."""
     count, stop = np.uintp(0), start + len(due) if start + len(due) < len(labels) else len(labels)
     for row in range(np.uintp(start), np.uintp(stop)):

@@ -4,7 +4,7 @@ import numpy as np
 
 from scalek.kernels.block import Block, Host
 from scalek.kernels.cpu.jit import kernel
-from scalek.kernels.cpu.simd import fma, lanes_of, load, maximum, minimum, scratch, store
+from scalek.kernels.cpu.simd import lanes_of, load, maximum, minimum, scratch, store
 from scalek.kernels.cpu.staging import Source, source_of, stage_from, staged_length, weight_of
 from scalek.kernels.records import Moments
 

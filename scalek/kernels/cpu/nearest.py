@@ -87,7 +87,9 @@ def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> N
     n_rows, dtype = block.n_rows, block.space.dtype
     codes = np.zeros(n_rows + SPARE, np.int32)
     codes[:n_rows] = block.codes
-    found = Neighbours(*np.empty((2, len(codes)), dtype), np.empty_like(codes))
+    found = Neighbours(
+        np.empty(len(codes), dtype), np.empty(len(codes), dtype), np.empty_like(codes)
+    )
     terms = np.array([np.ones(len(centers)), offsets], dtype)
     _neighbours(
         source_of(block), codes, np.array(centers, dtype, order="C"), terms, manhattan, found

@@ -59,8 +59,10 @@ def source_of(block: Block) -> Source:
     return Source(
         np.empty(0, dtype),
         rows.ctypes.data,
-        *rows.shape,
-        *rows.strides,
+        rows.shape[0],
+        rows.shape[1],
+        rows.strides[0],
+        rows.strides[1],
         *space.padded,
         space.projection == "correlation",
         space.projection is not None,

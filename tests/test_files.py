@@ -1,0 +1,187 @@
+import gzip
+
+import fsspec
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+
+from scalek import open_data
+from tests.naive import BLOBS
+
+TABLE = pd.DataFrame(
+    {"length": BLOBS[:30, 0].round(2), "kind": list("abc") * 10, "mass": BLOBS[:30, 1].round(1)}
+)
+CLEAN, VALUES = TABLE.to_csv(index=False), TABLE[["length", "mass"]].to_numpy()
+HEADER, *LINES = CLEAN.splitlines(keepends=True)
+BODY = "".join(LINES)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="table.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return open_data(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        TABLE.to_csv(index=False, sep=";", decimal=","),
+        TABLE.to_csv(index=False, sep="\t", decimal=","),
+        TABLE.to_csv(index=False, decimal=","),
+        TABLE.to_csv(index=False, sep="|"),
+        TABLE.to_csv(index=False, sep=" "),
+        TABLE.to_csv(index=False, quoting=1),
+        TABLE.to_csv(),
+        TABLE.to_csv(index_label=False),
+        TABLE.assign(CustomerID=np.arange(30) * 7 + 1000).to_csv(index=False),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\r\n", 5),
+        CLEAN.replace(",", ", "),
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace(",a,", ',"企鹅, Ёж\n",'),
+        CLEAN.encode().replace(b",a,", b",caf\xe9,"),
+        CLEAN.rstrip(),
+        "Survey 2024\n\n" + CLEAN,
+        "Survey,,\n,,\n" + CLEAN,
+        "sep=,\n" + CLEAN,
+        "Sizes,,\n" + CLEAN,
+        HEADER + "\n" + "".join(LINES[:9]) + "\n   \n" + "".join(LINES[9:]) + "\n\n",
+    ],
+    ids=range(24),
+)
+def test_a_file_as_people_save_it(read, content):
+    data = read(content)
+    assert list(data["column"].values) == ["length", "mass"]
+    assert np.array_equal(data, VALUES)
+    assert data.attrs["skipped"]["kind"] == "text"
+
+
+def test_compression_encodings_and_urls(read):
+    assert np.array_equal(read(gzip.compress(CLEAN.encode()), "TABLE.CSV.gz"), VALUES)
+    for encoding in ("utf-16", "cp1252"):
+        content = CLEAN.replace("length", "Länge").encode(encoding)
+        assert read(content, encoding=encoding)["column"][0] == "Länge"
+        with pytest.raises(ValueError, match="--encoding"):
+            read(content)
+    fsspec.filesystem("memory").pipe("table.csv", CLEAN.encode())
+    assert np.array_equal(open_data("memory://table.csv"), VALUES)
+
+
+@pytest.mark.parametrize(
+    ("content", "names", "values"),
+    [
+        ("1.5,2\n3,4\n", ["0", "1"], [[1.5, 2], [3, 4]]),
+        ("\ufeff1,5;2\n3,5;4\n", ["0", "1"], [[1.5, 2], [3.5, 4]]),
+        ("Title\n\n1,2,7\n3,4,8\n", ["0", "1", "2"], [[1, 2, 7], [3, 4, 8]]),
+        ("0,1\n0.5,0.25\n", ["0", "1"], [[0.5, 0.25]]),
+        ("0,1\n5,7\n", ["0", "1"], [[0, 1], [5, 7]]),
+        ("country,2019,2020\nPeru,1.5,2\nMali,3,4\n", ["2019", "2020"], [[1.5, 2], [3, 4]]),
+        ("x\n1\n5\n", ["x"], [[1], [5]]),
+        ("x,x\nNA,2\n3, \n5,6\n", ["x", "x.1"], [[np.nan, 2], [3, np.nan], [5, 6]]),
+    ],
+)
+def test_headers_and_gaps(read, content, names, values):
+    data = read(content)
+    assert list(data["column"].values) == names
+    assert np.array_equal(data, values, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        (HEADER, "no rows of data"),
+        (HEADER + "oops,a,1\n" + BODY, "row 2, column 'length' holds 'oops'"),
+        (HEADER + "mm,,g\n" + BODY, "row 2, column 'length' holds 'mm'"),
+        ("x\noops\n1\n2\n", "row 2, column 'x' holds 'oops'"),
+        (CLEAN + BODY * 3000 + "1,a,n.d.\n", "row 90032, column 'mass' holds 'n.d.'"),
+        (CLEAN + "1,a\n" + BODY, "row 32 has 2 fields"),
+        (HEADER + "1,a,2,3\n" + BODY, "row 2 has 4 fields"),
+        (
+            CLEAN + f"{VALUES[:, 0].sum():.2f},Total,{VALUES[:, 1].sum():.1f}\n",
+            "total of the rows above",
+        ),
+        ('a,b\n"1,250",3\n"2,500",4\n', "decimals or thousands"),
+        ("x\n1,5\n3,25\n", "one column with decimal commas"),
+        ("name,price\na,$5\nb,$7\n", "no column holds features.*numbers with units"),
+        (
+            "x,y\n" + "1.5,\n" * 120_000 + "2.5,3\n" * 130_000,
+            "'y' is empty in the first rows but not later",
+        ),
+    ],
+    ids=range(13),
+)
+def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(content)
+
+
+def test_options_settle_it(read):
+    assert np.array_equal(read("x\n1,5\n3,25\n", separator=";"), [[1.5], [3.25]])
+    assert np.array_equal(read('a,b\n"1,250",3\n', decimal=","), [[1.25, 3]])
+    assert list(read("400,450\n1,2\n", header=True)["column"]) == ["400", "450"]
+    assert read("0,1\n0.5,0.25\n", header=False).shape == (2, 2)
+    assert np.array_equal(read(CLEAN, columns=["MASS", "length"]), VALUES[:, ::-1])
+    with pytest.raises(ValueError, match="no column 'size' among 'length', 'kind', 'mass'"):
+        read(CLEAN, columns=["size"])
+    with pytest.raises(ValueError, match="'kind' holds text"):
+        read(CLEAN, columns=["kind"])
+
+
+def test_parquet_as_a_file_a_folder_and_a_glob(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/_SUCCESS").touch()
+    TABLE.assign(id=range(5, 35)).to_parquet(tmp_path / "one.parquet", row_group_size=7)
+    for part in range(15):
+        TABLE[2 * part : 2 * part + 2].to_parquet(
+            tmp_path / f"parts/part.{part}.parquet", index=False
+        )
+    for name in ("one.parquet", "parts", "parts/*.parquet"):
+        data = open_data(tmp_path / name)
+        assert data.chunks is not None
+        assert np.array_equal(data, VALUES)
+
+
+def test_arrays_stay_on_disk(tmp_path):
+    np.save(tmp_path / "X.npy", BLOBS)
+    zarr.create_array(tmp_path / "X.zarr", data=BLOBS, chunks=(100, 2))
+    xr.Dataset({"a": ("row", BLOBS[:, 0]), "b": ("row", BLOBS[:, 1])}).to_zarr(
+        tmp_path / "grid.zarr", consolidated=False
+    )
+    with h5py.File(tmp_path / "X.h5", "w") as file:
+        file["group/X"], file["y"] = BLOBS, np.arange(600)
+    assert isinstance(open_data(tmp_path / "X.npy"), np.memmap)
+    assert np.array_equal(open_data(tmp_path / "X.npy", columns=[1, 0]), BLOBS[:, ::-1])
+    for name in ("X.zarr", "X.h5"):
+        assert np.array_equal(open_data(tmp_path / name).compute(), BLOBS)
+    assert open_data(tmp_path / "grid.zarr")["b"].chunks is not None
+    with h5py.File(tmp_path / "X.h5", "a") as file:
+        file["other"] = BLOBS
+    with pytest.raises(ValueError, match=r"name one array.*group/X \(600, 2\)"):
+        open_data(tmp_path / "X.h5")
+
+
+def test_published_tables(reference):
+    tables = reference / "tables"
+    assert np.array_equal(
+        open_data(tables / "wholesale_messy_latin1.csv"),
+        open_data(tables / "Wholesale customers data.csv"),
+    )
+    assert open_data(tables / "Mall_Customers.csv").attrs["skipped"] == {
+        "CustomerID": "a row counter",
+        "Genre": "text",
+    }
+    assert np.array_equal(
+        open_data(tables / "penguins_raw.csv")[:, :4],
+        open_data(tables / "penguins.csv")[:, :4],
+        equal_nan=True,
+    )
