@@ -38,9 +38,8 @@ def main():
     from benchmarks import datasets, peers
 
     absent = [name for name in peers.OPTIONAL if not find_spec(name)]
-    print(
-        f"scikit-learn {version('scikit-learn')}, {os.cpu_count()} cores. Peers not installed: {', '.join(absent) or 'none'}."
-    )
+    print(f"scikit-learn {version('scikit-learn')}, {os.cpu_count()} cores.")
+    print(f"Peers that are not installed: {', '.join(absent) or 'none'}.")
     datasets.KMEANS_CASES[:] = [
         case for case in datasets.KMEANS_CASES if arguments.case in case.name
     ]

@@ -28,6 +28,8 @@ def exact():
 def _race_exact(name, X, labels):
     result = race(partial(scalek.silhouette_score, X, labels), peers.silhouette(X, labels))
     for peer, timing in result.peers.items():
+        if peer == "silhouette-scalable" and (np.bincount(labels) == 1).any():
+            continue  # It does not give a row that is alone in its cluster the usual 0.
         require(abs(timing.result - result.ours.result) < 2e-6, f"{peer} on {name}")
     # Shuffled labels leave nothing to prune, and cost the peers the same.
     shuffled = alone(

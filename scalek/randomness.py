@@ -15,5 +15,6 @@ def generator(random_state: Seed) -> np.random.Generator:
         return np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise ValueError(
-            f"random_state must be None, a non-negative integer or a NumPy generator, not {random_state!r}"
+            f"random_state must be None, a non-negative integer or a NumPy generator, "
+            f"not {random_state!r}"
         ) from None

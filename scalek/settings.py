@@ -14,6 +14,7 @@ from scalek.checks import one_of, whole_number
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 _LEAST_MEMORY = 10**6
 _ALWAYS_FREE = 64 * 2**20  # Asking the system takes longer than a small job.
+CGROUP = "/sys/fs/cgroup"
 _CGROUP_FILES = [
     ("memory.max", "memory.current"),
     ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes"),
@@ -34,7 +35,7 @@ class Settings:
     @property
     def planning_memory(self) -> int:
         """The budget for choices that affect rounding, which must not follow free memory."""
-        return self.memory or 4 * 2**30
+        return self.memory or min(4 * 2**30, _total_memory() // 2)
 
     def allows_cache(self, n_bytes: int) -> bool:
         """Whether to keep something that saves time and changes no result."""
@@ -115,13 +116,24 @@ def _usable_cores() -> int:
     return int(cpu_count())
 
 
+@cache
+def _total_memory() -> int:
+    import psutil
+
+    return min([int(psutil.virtual_memory().total), *(limit for limit, _ in _containers())])
+
+
 def _free_memory() -> int:
     import psutil
 
-    free = int(psutil.virtual_memory().available)
+    # A container's usage includes its page cache, which gives way.
+    left = (max(limit - used, limit // 4) for limit, used in _containers())
+    return min([int(psutil.virtual_memory().available), *left])
+
+
+def _containers() -> Iterator[tuple[int, int]]:
+    """The limit and the usage of any control group that limits this process's memory."""
     for names in _CGROUP_FILES:
         with suppress(OSError, ValueError):  # No such controller, or no limit.
-            limit, used = (int(Path("/sys/fs/cgroup", name).read_text()) for name in names)
-            # Usage includes the page cache, which gives way.
-            free = min(free, max(limit - used, limit // 4))
-    return free
+            limit, used = (int(Path(CGROUP, name).read_text()) for name in names)
+            yield limit, used

@@ -113,6 +113,21 @@ def test_predict_matches_columns_by_name(scalek, table):
     assert Path("first.csv").read_text() == Path("second.csv").read_text()
 
 
+def test_predict_keeps_the_order_of_an_arrays_columns(scalek):
+    np.save("X.npy", BLOBS * [1, -1])
+    scalek("fit X.npy -k 3 --columns 1,0 --model model --labels first.npy")
+    scalek("predict model X.npy --labels second.npy")
+    assert np.array_equal(np.load("first.npy"), np.load("second.npy"))
+
+
+def test_labels_from_parquet_are_not_its_index_and_may_be_text(scalek, table):
+    Path("run=3").mkdir()
+    table[["kind"]].replace("c", "-1").set_axis(np.arange(600) ** 2).to_parquet(
+        "run=3/labels.parquet"
+    )
+    assert scalek("score table.csv --by run=3/labels.parquet --ignore-label -1")["n_clusters"] == 2
+
+
 def test_weights_and_ignored_labels(scalek, table):
     table.assign(w=GROUPS > 0, noisy=np.where(GROUPS == 0, -1, GROUPS)).astype({"w": int}).to_csv(
         "more.csv", index=False
@@ -140,6 +155,10 @@ def test_weights_and_ignored_labels(scalek, table):
         ("fit table.csv -k 2 --labels nowhere/out.csv", "no folder"),
         ("fit table.csv -k 2 --labels other.zarr", "holds something else"),
         ("predict table.csv link.csv --labels out.csv", "not a scalek model"),
+        ("fit file://./table.csv -k 2 --labels table.csv", "will not write"),
+        ("fit table.csv -k 2 --weights kind", "sample_weight must hold numbers"),
+        ("fit broken.csv.xz -k 2", "broken.csv.xz"),
+        ("fit broken.csv.zip -k 2", "broken.csv.zip"),
         ("fit broken.npy -k 2", "broken.npy"),
         ("fit broken.parquet -k 2", "broken.parquet"),
         ("fit broken.tif -k 2", "broken.tif"),
@@ -149,8 +168,10 @@ def test_weights_and_ignored_labels(scalek, table):
 )
 def test_errors_take_one_line_and_change_nothing(capsys, command, message):
     os.link("table.csv", "link.csv")
-    xr.Dataset({"precious": ("x", [1])}).to_zarr("other.zarr", consolidated=False)
-    for kind in ("npy", "parquet", "tif", "nc", "h5"):
+    xr.Dataset({"precious": ("x", [1]), "cluster": ("x", [0])}).to_zarr(
+        "other.zarr", consolidated=False
+    )
+    for kind in ("npy", "parquet", "tif", "nc", "h5", "csv.xz", "csv.zip"):
         Path(f"broken.{kind}").write_text("not what it says")
     before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
     with pytest.raises(SystemExit) as ending:
@@ -205,6 +226,7 @@ def test_levitus_gives_weighted_water_masses(scalek, reference):
 
 
 def test_help_is_quick_and_info_works(scalek):
-    script = "import sys, scalek.cli\ntry: scalek.cli.main(['fit', '--help'])\nfinally: assert 'numpy' not in sys.modules"
+    script = "import sys, scalek.cli\ntry: scalek.cli.main(['fit', '--help'])\n"
+    script += "finally: assert 'numpy' not in sys.modules"
     assert "examples:" in subprocess.check_output([sys.executable, "-c", script], text=True)
     assert scalek("info")["backends"].startswith("numpy, dask")

@@ -187,4 +187,8 @@ def test_workers_limited_to_a_quarter_of_the_data():
         model = KMeans(2, random_state=0).fit(data)
         assert np.sort(model.cluster_centers_.mean(axis=1)) == approx([0.5, 5.5], abs=0.01)
         assert model.labels_.sum().compute() == 2_500_000
+        labels = np.arange(40_000) % 2
+        assert scalek.silhouette_score(data[:40_000], labels) == approx(
+            scalek.silhouette_score(data[:40_000].compute(), labels)
+        )
         assert set(client.nthreads()) == workers, "a worker was restarted"

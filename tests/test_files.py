@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from scalek import open_data
+from scalek import KMeans, open_data
 from tests.naive import BLOBS
 
 TABLE = pd.DataFrame(
@@ -53,10 +53,11 @@ def read(tmp_path):
         "Survey 2024\n\n" + CLEAN,
         "Survey,,\n,,\n" + CLEAN,
         "sep=,\n" + CLEAN,
+        HEADER + ",,\n" + BODY + ",,\n,,\n",
         "Sizes,,\n" + CLEAN,
         HEADER + "\n" + "".join(LINES[:9]) + "\n   \n" + "".join(LINES[9:]) + "\n\n",
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_a_file_as_people_save_it(read, content):
     data = read(content)
@@ -89,6 +90,7 @@ def test_compression_encodings_and_urls(read):
         ("x,x\nNA,2\n3, \n5,6\n", ["x", "x.1"], [[np.nan, 2], [3, np.nan], [5, 6]]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the first row, 0, 1, is taken as names")
 def test_headers_and_gaps(read, content, names, values):
     data = read(content)
     assert list(data["column"].values) == names
@@ -102,6 +104,8 @@ def test_headers_and_gaps(read, content, names, values):
         (HEADER, "no rows of data"),
         (HEADER + "oops,a,1\n" + BODY, "row 2, column 'length' holds 'oops'"),
         (HEADER + "mm,,g\n" + BODY, "row 2, column 'length' holds 'mm'"),
+        ("sample,400,410,420\na,0.1,0.2,0.3\n", "may be names or data"),
+        ("country,1990,2000,2010\nPeru,5,4,9\n", "may be names or data"),
         ("x\noops\n1\n2\n", "row 2, column 'x' holds 'oops'"),
         (CLEAN + BODY * 3000 + "1,a,n.d.\n", "row 90032, column 'mass' holds 'n.d.'"),
         (CLEAN + "1,a\n" + BODY, "row 32 has 2 fields"),
@@ -118,7 +122,7 @@ def test_headers_and_gaps(read, content, names, values):
             "'y' is empty in the first rows but not later",
         ),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
     with pytest.raises(ValueError, match=message):
@@ -168,6 +172,16 @@ def test_arrays_stay_on_disk(tmp_path):
         file["other"] = BLOBS
     with pytest.raises(ValueError, match=r"name one array.*group/X \(600, 2\)"):
         open_data(tmp_path / "X.h5")
+
+
+def test_stores_mark_their_missing_values(tmp_path):
+    values = BLOBS.copy()
+    values[0, 0], values[1, 1] = np.nan, -9999
+    with h5py.File(tmp_path / "X.h5", "w") as file:
+        file.create_dataset("X", data=values).attrs["_FillValue"] = -9999
+    zarr.create_array(tmp_path / "X.zarr", data=values, attributes={"missing_value": -9999})
+    for name in ("X.h5", "X.zarr"):
+        assert KMeans(3).fit(open_data(tmp_path / name)).n_omitted_ == 2
 
 
 def test_published_tables(reference):

@@ -93,7 +93,7 @@ def test_plus_plus_draws_by_squared_distance():
     X, weights = np.array([[0.0], [1], [3]]), np.array([1e9, 9, 1])
     points = survey(open_table(X, weights=weights))
     seconds = [plus_plus(points, 2, np.random.default_rng(seed))[1, 0] for seed in range(400)]
-    # Both are drawn equally often, and of two trials the greedy choice prefers 1 (SSE 4) to 3 (SSE 9).
+    # Both are drawn equally often, and the better of two trials is 1 (SSE 4), not 3 (SSE 9).
     assert np.mean(np.equal(seconds, 1)) == approx(0.75, abs=0.07)
     assert sorted(random_rows(points, 3, np.random.default_rng(0))[:, 0]) == [0, 1, 3]
 
@@ -188,3 +188,24 @@ def test_pipeline_and_pickle():
 def test_a_refit_forgets_the_last_one():
     model = KMeans(3).fit(pd.DataFrame(BLOBS, columns=["x", "y"])).fit(BLOBS[:, :1])
     assert (hasattr(model, "feature_names_in_"), model.n_features_in_) == (False, 1)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_sample_with_a_minute_feature(metric):
+    X = np.column_stack([mixture(40_000, 2, 3, spread=300)[0], np.arange(40_000) % 7 * 1e-20])
+    X[-1, 2] = 1e-6
+    narrow, wide = (
+        KMeans(3, metric=metric, random_state=0).fit(X.astype(dtype)) for dtype in ("f4", "f8")
+    )
+    assert narrow.cluster_centers_.dtype == np.float32
+    assert same_partition(narrow.labels_, wide.labels_)
+
+
+def test_a_null_weight_omits_its_row():
+    model = KMeans(1).fit(
+        [[1.0], [2], [50]], sample_weight=pd.Series([1, 3, None], dtype="Float64")
+    )
+    assert (model.cluster_centers_[0, 0], model.labels_.mask.tolist()) == (
+        1.75,
+        [False, False, True],
+    )

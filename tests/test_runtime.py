@@ -84,7 +84,8 @@ def test_an_interrupt_stops_every_thread_after_its_task():
 def test_ctrl_c_ends_a_call_that_would_take_hours():
     script = (
         "import numpy as np, scalek; X = np.random.rand(3_000_000, 8); y = np.arange(len(X)) % 3\n"
-        "scalek.silhouette_score(X[:9000], y[:9000]); print(flush=True); scalek.silhouette_score(X, y)"
+        "scalek.silhouette_score(X[:9000], y[:9000]); print(flush=True)\n"
+        "scalek.silhouette_score(X, y)"
     )
     with subprocess.Popen(
         [sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE
@@ -234,3 +235,12 @@ def test_public_names_exist_and_are_documented():
     for module in (scalek, scalek.metrics, scalek.plot):
         for name in module.__all__:
             assert getattr(module, name).__doc__, name
+
+
+def test_the_default_budget_follows_a_containers_limit(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text("1000000000\n")
+    (tmp_path / "memory.current").write_text("200000000\n")
+    monkeypatch.setattr(settings, "CGROUP", tmp_path)
+    monkeypatch.setattr(settings, "_total_memory", settings._total_memory.__wrapped__)
+    assert settings.current().planning_memory == 500_000_000
+    assert [settings.current().allows_cache(n) for n in (200_000_000, 200_000_001)] == [True, False]

@@ -160,3 +160,17 @@ def test_a_fixed_sample_is_unbiased():
     assert np.std(scores) > 0
     assert abs(np.mean(scores) - silhouette_score(X, labels)) < 3.5 * np.std(scores) / 300**0.5
     assert silhouette_score(X, labels, sample_size=3000) == silhouette_score(X, labels)
+
+
+def test_more_clusters_than_the_first_sample_has_rows():
+    labels = np.arange(40_000) % 1000
+    X = np.random.default_rng(0).standard_normal((40_000, 2)) + labels[:, None]
+    found = estimate_silhouette(X, labels, tolerance=1e-5, random_state=0)
+    assert (found.exact, found.score) == (True, silhouette_score(X, labels))
+
+
+def test_unsigned_labels_leave_room_for_omitted_rows():
+    details = silhouette_details(
+        [[np.nan], [0], [2], [6]], np.array([0, 0, 0, 1], "u1"), missing="omit"
+    )
+    assert details.nearest.data.tolist() == [-1, 1, 1, 0]

@@ -1,10 +1,16 @@
 """Where tasks run: on this process's threads, or through Dask."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+
+def same(value: T) -> T:
+    """The task that only loads its item."""
+    return value
 
 
 class Deferred(NamedTuple):
@@ -19,6 +25,12 @@ class Backend(ABC):
 
     keeps_state: bool
     """Whether what a task writes to an object is there for the next task."""
+
+    is_remote = False
+    """Whether tasks run in other processes."""
+
+    worker_memory = math.inf
+    """The least memory that one of those may use."""
 
     @abstractmethod
     def each(
@@ -36,7 +48,7 @@ class Backend(ABC):
 
     def cache(self, parts: Sequence[Any]) -> list[Any]:
         """The same items, made once and held. A backend may decline."""
-        return self.collect(lambda value: value, parts)
+        return self.collect(same, parts)
 
     def fold(self, task: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:
         """Merge the results in an order that depends only on how many there are."""

@@ -20,7 +20,7 @@ def connect(address: str) -> Any:
 
 
 def require_scalek(client: Any) -> None:
-    """Raise if the scheduler or a worker lacks this version, which a task would report obscurely."""
+    """Raise if the scheduler or a worker lacks this version. A task would fail obscurely."""
 
     def version() -> str:  # Nested, so that it is sent as code and needs no scalek to arrive.
         try:
@@ -40,6 +40,7 @@ def require_scalek(client: Any) -> None:
         if answer != __version__:
             has = "does not have scalek" if answer == "none" else f"has scalek {answer}"
             raise RuntimeError(
-                f"{place} {has}, and this program has scalek {__version__}: install the same version there"
+                f"{place} {has}, and this program has scalek {__version__}: "
+                "install the same version there"
             )
     _checked[client] = workers

@@ -4,6 +4,7 @@ A pass is one new graph, with a task per block and a tree of merges. Nothing is 
 stored on workers, so whatever a lost worker held is computed again.
 """
 
+import math
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -17,7 +18,7 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, Task, TaskRef
 from dask.utils import funcname
 
-from scalek.backends import Backend, Deferred, T
+from scalek.backends import Backend, Deferred, T, same
 from scalek.backends.cluster import require_scalek
 
 _FAN_IN = 8
@@ -32,6 +33,11 @@ class Dask(Backend):
         self.client = None if local else current_client()
         if self.client is not None:
             require_scalek(self.client)
+            workers = self.client.scheduler_info()["workers"].values()
+            self.is_remote = True
+            self.worker_memory = min(
+                (worker["memory_limit"] or math.inf for worker in workers), default=math.inf
+            )
         self._options: dict[str, Any] = {} if self.client else {"num_workers": n_threads}
         if local:
             self._options["scheduler"] = "threads"
@@ -51,7 +57,7 @@ class Dask(Backend):
 
     def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
         graph = _Graph(function)
-        values = graph.add(_gather, *(graph.apply(_same, item) for item in items))
+        values = graph.add(_gather, *(graph.apply(same, item) for item in items))
         return graph.delayed(graph.add(function, values)).persist(**self._options)
 
     def cache(self, parts: Sequence[Any]) -> list[Any]:
@@ -59,8 +65,8 @@ class Dask(Backend):
             return super().cache(parts)
         if any(isinstance(argument, Delayed) for argument in parts[0].arguments):
             return list(parts)  # What stays in a cluster's memory is for its user to say.
-        graph = _Graph(_same)  # The client's own data is sent once, not with every pass.
-        blocks = [graph.apply(_same, part).key for part in parts]
+        graph = _Graph(same)  # The client's own data is sent once, not with every pass.
+        blocks = [graph.apply(same, part).key for part in parts]
         layers = graph.build()
         return list(self.client.persist([Delayed(key, layers, layer=graph.name) for key in blocks]))
 
@@ -155,7 +161,3 @@ def _merge_all(merge: Callable[[T, T], T], *results: T) -> T:
 
 def _gather(*results: T) -> list[T]:
     return list(results)
-
-
-def _same(value: T) -> T:
-    return value

@@ -81,6 +81,7 @@ class _Runner(Backend):
         self, backend: Backend, numbers: dict[int, int], job: Callable[[Backend], Any]
     ) -> None:
         self._backend, self._numbers = backend, numbers
+        self.is_remote, self.worker_memory = backend.is_remote, backend.worker_memory
         self._replies: SimpleQueue[_Outcome] = SimpleQueue()
         self._requests: SimpleQueue[_Pass | _Outcome] = SimpleQueue()
         threading.Thread(

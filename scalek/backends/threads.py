@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-from scalek.backends import Backend, Deferred, T
+from scalek.backends import Backend, Deferred, T, same
 
 
 class Threads(Backend):
@@ -37,8 +37,11 @@ class Threads(Backend):
         for helper in started:
             helper.result()
 
+    def fold(self, task: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:
+        return task(_value(items[0])) if len(items) == 1 else super().fold(task, items, merge)
+
     def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
-        return function(self.collect(lambda value: value, items))
+        return function(self.collect(same, items))
 
 
 class _Job:

@@ -38,7 +38,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = _Parser(
         "scalek",
-        description="Cluster data with K-Means, and learn how many clusters there are and how good they are.",
+        description="Cluster data with K-Means, and learn "
+        "how many clusters there are and how good they are.",
         **_with_examples([examples[0] for examples in _EXAMPLES.values()]),
     )
     parser.add_argument("--version", action="version", version=f"scalek {__version__}")
@@ -59,7 +60,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     choose.add_argument(
         "--criterion",
         default="silhouette",
-        help="silhouette (the default), elbow, calinski_harabasz, davies_bouldin, gap, or with --truth a score such as adjusted_rand",
+        help="silhouette (the default), elbow, calinski_harabasz, davies_bouldin, gap, "
+        "or with --truth a score such as adjusted_rand",
     )
     fit = command("fit", "fit one k")
     fit.add_argument("file", metavar="FILE", help=_FILE)
@@ -84,7 +86,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             "--labels",
             metavar="OUT",
             required=each is predict,
-            help="write a label for every input row: .csv, .tsv, .parquet, .npy, .h5, .nc, .zarr or .tif",
+            help="write a label for every input row: "
+            ".csv, .tsv, .parquet, .npy, .h5, .nc, .zarr or .tif",
         )
     for each in (choose, fit):
         each.add_argument("--model", metavar="OUT", help="save the model, for predict")
@@ -147,7 +150,8 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     method("--scale", choices=["standard", "minmax"], help="rescale each feature first")
     method(
         "--metric",
-        help="euclidean (the default) or cosine; for score also manhattan, sqeuclidean or correlation",
+        help="euclidean (the default) or cosine; "
+        "for score also manhattan, sqeuclidean or correlation",
     )
     method("--seed", type=int, default=0, help="(default: 0)")
     running = parser.add_argument_group("running").add_argument

@@ -19,6 +19,7 @@ from scalek.cli import printable
 from scalek.cli.job import Job, check_outputs, load
 from scalek.data import Points, open_table, survey
 from scalek.files.opening import reader_name
+from scalek.files.request import extension
 from scalek.files.writing import label_chunks, write_labels
 from scalek.kmeans import KMeans
 from scalek.metrics.contingency import against_truth
@@ -83,7 +84,8 @@ def _choose_k(arguments: Namespace) -> Output:
     fields["table"] = sweep.table.reset_index().to_dict("records")
     if sweep.best_model is None and (arguments.labels or arguments.model):
         raise ValueError(
-            f"{sweep.notes[0]} So there is no model to write: choose another --criterion, or use fit"
+            f"{sweep.notes[0]} So there is no model to write: "
+            "choose another --criterion, or use fit"
         )
     written = _write(arguments, job, sweep.best_model, sweep.notes, facts.lines, sweep)
     return Output([*facts.lines, "", repr(sweep), *written], facts.fields | fields)
@@ -102,7 +104,8 @@ def _fit(arguments: Namespace) -> Output:
     sizes, _ = _sizes(model.labels_, arguments.k)
     ending = "converged" if model.converged_ else "stopped without converging"
     findings = [
-        f"{arguments.k} clusters, with an SSE of {readable(model.inertia_, 6)}; {ending} at iteration {model.n_iter_}."
+        f"{arguments.k} clusters, with an SSE of {readable(model.inertia_, 6)}; "
+        f"{ending} at iteration {model.n_iter_}."
     ]
     fields = {
         "k": arguments.k,
@@ -155,7 +158,8 @@ def _predict(arguments: Namespace) -> Output:
 
 def _score(arguments: Namespace) -> Output:
     job, ignored = load(arguments), arguments.ignore_label
-    ignored = int(ignored) if ignored and ignored.removeprefix("-").isdecimal() else ignored
+    if ignored and job.by.dtype.kind in "iuf" and ignored.removeprefix("-").isdecimal():
+        ignored = int(ignored)
     points, facts = _describe(arguments, job, labels=job.by, truth=job.truth, ignore_label=ignored)
     options: dict[str, Any] = job.options | {"sample_weight": job.weights, "ignore_label": ignored}
     silhouette = _silhouette(
@@ -203,7 +207,8 @@ def _describe(arguments: Namespace, job: Job, **labelling: Any) -> tuple[Points,
     )
     if len(names) > 1 and variances.max() > _DOMINANT_SHARE * variances.sum() and scale is None:
         hint = (
-            f"{printable(names[variances.argmax()])} holds {variances.max() / variances.sum():.0%} of the variance, "
+            f"{printable(names[variances.argmax()])} holds "
+            f"{variances.max() / variances.sum():.0%} of the variance, "
             "so it decides the clusters alone. Try --scale standard."
         )
         facts.lines.append(hint)
@@ -217,7 +222,8 @@ def _facts(arguments: Namespace, job: Job, names: list[str], n_rows: int, n_omit
         return ", ".join(map(printable, items[:_MOST_LISTED])) + more
 
     lines = [
-        f"{printable(arguments.file)}: {n_rows:,} rows used, {n_omitted:,} omitted for a missing value",
+        f"{printable(arguments.file)}: {n_rows:,} rows used, "
+        f"{n_omitted:,} omitted for a missing value",
         f"Columns used: {listed(names)}",
     ]
     if job.skipped:
@@ -262,9 +268,11 @@ def _sizes(labels: Any, n_clusters: int) -> tuple[list[int], int]:
 
 def _columns_of(model: KMeans, path: str) -> list[str] | None:
     """A table's columns are the model's. A grid's features are matched when it predicts."""
+    names = list(getattr(model, "feature_names_in_", []))
     is_table = path.startswith("sample:") or not reader_name(path).startswith("arrays")
+    by_position = extension(path) in (".npy", ".zarr")
     return (
-        list(model.feature_names_in_) if is_table and hasattr(model, "feature_names_in_") else None
+        names if names and (is_table or (by_position and all(map(str.isdecimal, names)))) else None
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import fsspec
 import numpy as np
 
 from scalek.files.opening import read, read_labels
@@ -74,6 +75,11 @@ def load(arguments: Namespace, columns: Sequence[str] | None = None) -> Job:
 def check_outputs(arguments: Namespace) -> None:
     """Before any work: no output may be an input, part of one, or another output."""
     given = [getattr(arguments, role) for role in ("file", "saved_model", "truth", "by", "weights")]
+    # A local file may also be named by a URL, alone or at the end of a chain.
+    given = [
+        fsspec.url_to_fs(name.rsplit("::", 1)[-1])[1] if _is_local_url(name) else name
+        for name in given
+    ]
     taken = [
         Path(match)
         for name in given
@@ -94,6 +100,10 @@ def check_outputs(arguments: Namespace) -> None:
         elif path.is_dir():
             raise IsADirectoryError(f"cannot write {name}: it is a folder")
         taken.append(Path(name))
+
+
+def _is_local_url(name: str | None) -> bool:
+    return name is not None and name.rsplit("::", 1)[-1].startswith(("file:", "local:", "~"))
 
 
 def _overlap(first: Path, second: Path) -> bool:

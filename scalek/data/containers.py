@@ -3,12 +3,13 @@
 import math
 import sys
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import is_array_api_obj, is_dask_array
 
-from scalek.data.grids import FeatureDim, Features, Grid, flatten
+from scalek.data.grids import FeatureDim, Features, Grid, decode, flatten
 from scalek.kernels.block import Array, Host
 from scalek.kernels.devices import to_host
 from scalek.settings import current
@@ -39,6 +40,18 @@ class Source(NamedTuple):
             values = self.grid.flatten(name, values)
         return as_vector(name, values, self.matrix.shape[0])
 
+    def weights(self, values: Any) -> Array:
+        """One number for all rows, or one for each. A null omits its row."""
+        if isinstance(values, Real):
+            return np.broadcast_to(float(values), self.matrix.shape[0])
+        values = self.vector("sample_weight", values)
+        if not is_instance(values, "pandas.api.extensions", "ExtensionArray"):
+            return values
+        try:
+            return np.ma.MaskedArray(values.to_numpy(np.float64, na_value=0), values.isna())
+        except (TypeError, ValueError) as error:
+            raise TypeError(f"sample_weight must hold numbers: {error}") from None
+
 
 def read_source(X: Any, feature_dim: FeatureDim = None, fitted: Features | None = None) -> Source:
     """Recognise `X`. Arrays are not copied."""
@@ -58,7 +71,7 @@ def read_source(X: Any, feature_dim: FeatureDim = None, fitted: Features | None 
         return Source(_checked(X.map_partitions(_frame_values, meta=meta)), list(X.columns))
     if is_instance(X, "zarr", "Array") or is_instance(X, "h5py", "Dataset"):
         local = not is_instance(X, "zarr", "Array")  # An open HDF5 file cannot be sent to a worker.
-        return Source(_checked(lazy_store(X)), marks_missing=True, local=local)
+        return Source(_checked(lazy_store(X)), local=local)
     if isinstance(X, np.matrix) or not is_array_api_obj(X):
         names = getattr(
             X, "column_names", getattr(X, "columns", None)
@@ -68,21 +81,24 @@ def read_source(X: Any, feature_dim: FeatureDim = None, fitted: Features | None 
 
 
 def lazy_store(store: Any) -> Array:
-    """A stored array, in chunks of whole rows that the memory budget can hold several of."""
+    """A stored array in chunks of whole rows, masked so as to say that NaN means missing."""
     import dask.array
 
-    limit = min(_STORE_CHUNK_BYTES, current().planning_memory // 8)
-    stored = (getattr(store, "chunks", None) or (1,))[0] if store.shape else 1
-    length = (
-        max(1, limit // max(1, math.prod(store.shape[1:]) * store.dtype.itemsize) // stored)
-        * stored
-    )
-    chunks = (length, *store.shape[1:])[: store.ndim]
+    row_bytes = max(1, math.prod(store.shape[1:]) * store.dtype.itemsize)
+    length = max(1, min(_STORE_CHUNK_BYTES, current().planning_memory // 16) // row_bytes)
+    stored = (getattr(store, "chunks", None) or (1,))[0]
+    if stored * row_bytes <= 8 * _STORE_CHUNK_BYTES:  # Then each stored chunk is decoded only once.
+        length = max(1, length // stored) * stored
     # `from_array` copies a NumPy array, even a mapped one, so it gets only the means to read.
     reader = _Slicer(store) if isinstance(store, np.ndarray) else store
-    return dask.array.from_array(
-        reader, chunks, name=False, meta=np.empty((0,) * store.ndim, store.dtype)
+    chunks, meta = (
+        (length, *store.shape[1:])[: store.ndim],
+        np.empty((0,) * store.ndim, store.dtype),
     )
+    array = decode(
+        dask.array.from_array(reader, chunks, name=False, meta=meta), getattr(store, "attrs", {})
+    )
+    return array.map_blocks(np.ma.asarray) if array.dtype.kind == "f" else array
 
 
 class _Slicer:

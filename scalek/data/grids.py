@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, TypeAlias
@@ -27,6 +27,7 @@ _FEATURE_NAMES = {
     "variable",
     "wavelength",
 }
+_FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")
 _ARRAY = ""  # Stands for the name of a DataArray, which plays no part in matching.
 
 
@@ -57,7 +58,7 @@ class Features:
         return [names[column] for column in self.kept]
 
     def label(self, centers: Host) -> Any:
-        """Rows of features as a DataArray or Dataset over "cluster", with NaN in dropped features."""
+        """Rows of features as an xarray object over "cluster", with NaN in dropped features."""
         import xarray as xr
 
         shapes = [[len(self.coords[dim]) for dim in dims] for dims in self.variables.values()]
@@ -128,7 +129,7 @@ class Grid:
 def flatten(
     X: Any, feature_dim: FeatureDim, fitted: Features | None
 ) -> tuple[Array, Grid, Features]:
-    """The matrix of a DataArray or Dataset; with `fitted`, of just those features in their order."""
+    """The matrix of an xarray object; with `fitted`, of just those features in their order."""
     arrays = _variables(X, fitted)
     dims = _feature_dims(X, feature_dim) if fitted is None else list(fitted.coords)
     dims = [dim for dim in dims if dim in X.dims]
@@ -206,20 +207,16 @@ def _columns(variable: Any, sample_dims: list[Any], feature_dims: list[Any]) -> 
         raise TypeError(f"X holds {variable.dtype} values, not numbers")
     data, attrs = variable.transpose(*sample_dims, *feature_dims).data, variable.attrs
     n_samples = math.prod(data.shape[: len(sample_dims)])
-    if is_dask_array(data):
-        data = (
-            data.rechunk(dict.fromkeys(range(len(sample_dims), data.ndim), -1))
-            if feature_dims
-            else data
-        )
-    data = data.reshape((n_samples, math.prod(data.shape[len(sample_dims) :])))
-    fills = np.concatenate(
-        [
-            np.ravel(attrs[key])
-            for key in ("_FillValue", "missing_value", "nodata")
-            if attrs.get(key) is not None
-        ]
-        or [np.empty(0)]
+    if is_dask_array(data) and feature_dims:
+        data = data.rechunk(dict.fromkeys(range(len(sample_dims), data.ndim), -1))
+    return decode(data.reshape((n_samples, math.prod(data.shape[len(sample_dims) :]))), attrs)
+
+
+def decode(data: Array, attrs: Mapping[str, Any]) -> Array:
+    """Apply the CF conventions' attributes for fill values and packing."""
+    given = [attrs[key] for key in _FILL_ATTRIBUTES if attrs.get(key) is not None]
+    fills = np.array(
+        [fill for value in given for fill in np.ravel(value) if not isinstance(fill, str)]
     )
     packing = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
     if data.dtype.kind not in "biuf" or (np.isnan(fills).all() and packing == (1, 0)):
@@ -282,7 +279,8 @@ def _matching(features: Features, fitted: Features) -> Host:
     columns = {name: column for column, name in enumerate(features.names)}
     if lacking := [name for name in fitted.names if name not in columns]:
         raise ValueError(
-            f"X does not align with the fitted model: it lacks {len(lacking)} of its features, such "
+            f"X does not align with the fitted model: "
+            f"it lacks {len(lacking)} of its features, such "
             f"as {lacking[0]!r}; its own begin with {features.names[:3]}"
         )
     return np.array([columns[name] for name in fitted.names])

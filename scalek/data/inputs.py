@@ -1,8 +1,8 @@
 """Cut the input into blocks, and choose where they run."""
 
 import math
+from dataclasses import replace
 from itertools import accumulate, pairwise
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from scalek.data.containers import Source, read_source
 from scalek.data.grids import FeatureDim, Features
 from scalek.data.labels import encode_labels
 from scalek.data.loading import Loader
+from scalek.data.points import Points, measure
 from scalek.data.results import Kind
 from scalek.data.table import Table
-from scalek.kernels.block import Array, Block, Host, Space
+from scalek.kernels.block import Array, Block, Host, Projection, Space
 from scalek.kernels.devices import require_gpu
 from scalek.settings import current
 
@@ -45,8 +46,9 @@ def open_table(
 ) -> Table:
     """Check the arguments and plan the blocks. Values are checked as they are read.
 
-    The codes of `truth` are attached to the blocks, and omit no rows. `features` are those of a fitted model. `n_clusters` and `result_width` size the blocks.
-    Unless they are to be read only `once`, blocks are cached where they fit the budget.
+    The codes of `truth` are attached to the blocks, and omit no rows. `features` are those of a
+    fitted model. `n_clusters` and `result_width` size the blocks, which are cached where they fit
+    the budget, unless they are to be read only `once`.
     """
     library = BACKENDS[one_of("backend", backend, BACKENDS)]
     one_of("missing", missing, ("auto", "omit", "raise"))
@@ -61,66 +63,56 @@ def open_table(
         classes, codes = encode_labels(source.vector("labels", labels), ignore_label)
     if truth is not None:
         truth = encode_labels(source.vector("truth", truth)).codes
-    if isinstance(weights, Real):
-        weights = np.broadcast_to(float(weights), n_rows)
-    elif weights is not None:
-        weights = source.vector("sample_weight", weights)
+    weights = None if weights is None else source.weights(weights)
 
     lazy, space = is_dask_array(matrix), Space.plain(n_features, _arithmetic_dtype(matrix))
     row_bytes = space.dtype.itemsize * (n_features + 2 * result_width) + 64
-    lengths = (
-        matrix.chunks[0]
-        if lazy
-        else _block_lengths(matrix.shape, row_bytes, max(n_clusters, len(classes)))
-    )
+    if lazy:
+        lengths = [part for length in matrix.chunks[0] for part in _cut_giant(length, row_bytes)]
+    else:
+        lengths = _block_lengths(matrix.shape, row_bytes, max(n_clusters, len(classes)))
     edges = list(accumulate(lengths, initial=0))
     loader = Loader(space, missing, library, settings.kernels == "portable")
-    columns = zip(
-        *(chunks_of(values, edges, lazy) for values in (matrix, weights, codes, truth)), strict=True
-    )
-    loads = [Deferred(loader.load, (*chunks, n, edges[n])) for n, chunks in enumerate(columns)]
-    parts: list[Any] = loads
+    columns = [chunks_of(values, edges, lazy) for values in (matrix, weights, codes, truth)]
+    loads = [
+        Deferred(loader.load, (*chunks, n, edges[n]))
+        for n, chunks in enumerate(zip(*columns, strict=True))
+    ]
 
-    n_threads = min(
-        settings.n_threads, max(1, settings.planning_memory // (2 * max(lengths) * row_bytes))
-    )
-    runner = _backend(backend, source, n_threads)
+    affordable = max(1, settings.planning_memory // (2 * max(lengths) * row_bytes))
+    runner = _backend(backend, source, min(settings.n_threads, affordable))
     n_bytes = n_rows * n_features * space.dtype.itemsize
-    on_disk = n_bytes > settings.planning_memory and _is_mapped(matrix)
-    if not once and library != "cupy" and settings.allows_cache(n_bytes + 16 * n_rows):
-        parts = runner.cache(parts)
+    fits = library != "cupy" and settings.allows_cache(n_bytes + 16 * n_rows)
+    parts = runner.cache(loads) if not once and (fits or runner.is_remote) else loads
     like = matrix._meta if lazy else matrix[:0, :]
-    kind = Kind(like, lazy, missing == "omit" or isinstance(like, np.ma.MaskedArray), source.grid)
-    streams = on_disk or not isinstance(runner, Threads)
+    masked = (isinstance(getattr(v, "_meta", v), np.ma.MaskedArray) for v in (like, weights))
+    masks = missing == "omit" or any(masked)
+    on_disk = n_bytes > settings.planning_memory and _is_mapped(matrix)
     return Table(
         runner,
         parts,
         loads if lazy else parts,
         edges,
         space,
-        kind,
-        streams,
-        classes,
-        source.names,
-        source.features,
+        Kind(like, lazy, masks, source.grid),
+        streams=on_disk or not isinstance(runner, Threads),
+        classes=classes,
+        names=source.names,
+        features=source.features,
     )
 
 
-def table_of_points(points: Host, weights: Host | None = None) -> Table:
-    """A table over host points that scalek made itself."""
+def points_of(points: Host, weights: Host | None = None, projection: Projection = None) -> Points:
+    """Over host points that scalek made itself, and so in their own dtype whatever their size."""
     edges = list(accumulate(_block_lengths(points.shape, points[0].nbytes + 64, 1), initial=0))
-    space = Space.plain(points.shape[1], points.dtype)
+    space = replace(Space.plain(points.shape[1], points.dtype), projection=projection)
+    parts = zip(chunks_of(points, edges, False), chunks_of(weights, edges, False), strict=True)
     blocks = [
-        Block(
-            points[start:stop],
-            space,
-            None if weights is None else weights[start:stop],
-            number=number,
-            start=start,
-        )
-        for number, (start, stop) in enumerate(pairwise(edges))
+        Block(rows, space, own, number=n, start=edges[n]) for n, (rows, own) in enumerate(parts)
     ]
-    return Table(Threads(current().n_threads), blocks, blocks, edges, space, Kind(points[:0]))
+    return measure(
+        Table(Threads(current().n_threads), blocks, blocks, edges, space, Kind(points[:0]))
+    )
 
 
 def _backend(name: str, source: Source, n_threads: int) -> Backend:
@@ -146,8 +138,19 @@ def _block_lengths(shape: tuple[int, ...], row_bytes: int, n_clusters: int) -> l
     )
     # Both the number of blocks and their size grow with the job, to feed more threads.
     for_threads = 2 ** int(math.log2(max(1, n_rows * work_per_row / 1e5)) / 2)
-    count = min(n_rows, max(for_threads, math.ceil(n_rows / max(longest, 1))))
-    length, longer = divmod(n_rows, count)
+    return _even(n_rows, min(n_rows, max(for_threads, math.ceil(n_rows / max(longest, 1)))))
+
+
+def _cut_giant(length: int, row_bytes: int) -> list[int]:
+    """A user's chunk stays whole, unless it is so large that it would leave the threads idle."""
+    giant = length * row_bytes > 16 * _BLOCK_BYTES
+    return (
+        _even(length, min(length, length * row_bytes // (2 * _BLOCK_BYTES))) if giant else [length]
+    )
+
+
+def _even(total: int, count: int) -> list[int]:
+    length, longer = divmod(total, count)
     return [length + 1] * longer + [length] * (count - longer)
 
 

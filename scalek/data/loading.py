@@ -62,7 +62,7 @@ class Loader:
     def _gaps(self, rows: Array, start: int) -> Host | None:
         """Which rows lack a value. Kernels report any NaN that is not looked for here."""
         masked = isinstance(rows, np.ma.MaskedArray)
-        gaps = _any_in_row(np.ma.getmaskarray(rows)) if masked else None
+        gaps = _any_in_row(np.ma.getmaskarray(rows)) if np.ma.is_masked(rows) else None
         if self.missing == "raise":
             if gaps is not None and gaps.any():
                 raise ValueError(
@@ -71,7 +71,11 @@ class Loader:
         elif masked or self.missing == "omit":
             values = rows.data if masked else rows
             xp = array_namespace(values)
-            if xp.isdtype(values.dtype, "real floating"):
+            if (
+                xp.isdtype(values.dtype, "real floating")
+                and values.shape[0]
+                and xp.isnan(xp.max(values))
+            ):
                 nans = _any_in_row(xp.isnan(values))
                 gaps = nans if gaps is None else gaps | nans
         return gaps

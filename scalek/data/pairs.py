@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from array_api_compat import is_dask_array
 
-from scalek.backends import Backend, Deferred
+from scalek.backends import Backend, Deferred, same
 from scalek.backends.threads import Threads
 from scalek.data.containers import as_vector, is_instance
 from scalek.data.grids import Grid
@@ -27,7 +27,7 @@ def fold_pairs(
     task: Callable[[Labels, Labels], T],
     merge: Callable[[T, T], T],
 ) -> T:
-    """Merge the task's results over aligned chunks. Each chunk's labels are numbered by themselves."""
+    """Merge the task's results over aligned chunks. Each chunk has its own numbering."""
     first, second = _aligned(first, second)
     lazy = [labels for labels in (first, second) if is_dask_array(labels)]
     backend: Backend = Threads(current().n_threads)
@@ -44,7 +44,7 @@ def fold_pairs(
         return task(*(encode_labels(as_vector("labels", chunk), ignore_label) for chunk in chunks))
 
     pairs = zip(*(chunks_of(labels, edges, bool(lazy)) for labels in (first, second)), strict=True)
-    return backend.fold(lambda result: result, [Deferred(run, pair) for pair in pairs], merge)
+    return backend.fold(same, [Deferred(run, pair) for pair in pairs], merge)
 
 
 def _aligned(first: Any, second: Any) -> tuple[Array, Array]:

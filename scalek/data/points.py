@@ -29,7 +29,7 @@ class Points(Table):
     summary: Moments  # Of all points as one cluster.
     pilot: Host  # A few rows from all over the table, in their own units, if they were asked for.
 
-    @property
+    @lazy
     def n_rows(self) -> int:
         return int(self.sizes.sum())
 
@@ -42,7 +42,11 @@ class Points(Table):
         """Of labelled points, measured in one pass."""
         return census(self, len(self.classes))
 
-    @property
+    @lazy
+    def mean_variance(self) -> float:
+        return float(self.summary.variances.mean())
+
+    @lazy
     def origin(self) -> Host:
         """Zero, or the nearest that the data comes to it. Sums taken from here stay precise."""
         return np.clip(0.0, self.summary.low, self.summary.high).astype(self.space.dtype)
@@ -57,11 +61,11 @@ def survey(
     """Read the table once, or twice for a projection. `scale` may be a model's own space."""
     if not isinstance(scale, Space):
         one_of("scale", scale, SCALES)
-    points = _measure(table, _pilot_rows(table.edges[-1]) if pilot else None)
+    points = measure(table, _pilot_rows(table.edges[-1]) if pilot else None)
     space = _space(points.summary, table.space, scale)
     if projection is not None:
         projected = replace(table, space=replace(space, projection=projection))
-        return replace(_measure(projected, None), pilot=points.pilot)
+        return replace(measure(projected), pilot=points.pilot)
     if space is table.space:
         return points
     return replace(points, space=space, summary=_rescaled(points.summary, space))
@@ -81,7 +85,7 @@ class Census(NamedTuple):
 
 
 def census(table: Table, n_clusters: int | None = None, wanted: Host | None = None) -> Census:
-    """Measure by cluster, or all rows as one, and take those of the input rows `wanted` that count."""
+    """Measure by cluster, or all rows as one, and take the input rows `wanted` on the way."""
 
     def task(block: Block) -> Census:
         with np.errstate(invalid="ignore", over="ignore"):
@@ -116,7 +120,8 @@ def _among(block: Block, wanted: Host) -> Host:
     return local if block.weights is None else local[block.weights[local] > 0]
 
 
-def _measure(table: Table, pilot: Host | None) -> Points:
+def measure(table: Table, pilot: Host | None = None) -> Points:
+    """In the table's own space."""
     sizes, weights, summary, rows = census(table, wanted=pilot)
     if not sizes.any():
         raise ValueError(f"all {table.edges[-1]:,} rows are omitted: each lacks a value or a label")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace
 
-from scalek.backends import Backend
+from scalek.backends import Backend, same
 from scalek.data.grids import Grid
 from scalek.kernels.block import Array, Block
 from scalek.kernels.devices import beside
@@ -35,7 +35,7 @@ class Kind:
         like, row_shape = self.like, () if width is None else (width,)
         on_host = isinstance(like, np.ndarray)
         mark = (
-            _mask_gaps if self.masks and on_host and dtype.kind == "i" and not self.grid else _same
+            _mask_gaps if self.masks and on_host and dtype.kind == "i" and not self.grid else same
         )
 
         def piece(block: Block) -> Array:
@@ -74,7 +74,3 @@ def _with_gaps(values: Array, block: Block) -> Array:
 
 def _mask_gaps(labels: Array) -> Array:
     return np.ma.MaskedArray(labels, labels == -1, fill_value=-1)
-
-
-def _same(values: Array) -> Array:
-    return values

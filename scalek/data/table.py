@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from scalek.backends import Backend, Deferred
+from scalek.backends import Backend, Deferred, same
 from scalek.backends.lockstep import in_lockstep
 from scalek.data.grids import Features
 from scalek.data.results import Kind
@@ -50,10 +50,6 @@ class Table:
         """The sum of the task's results over all blocks."""
         return self.fold(task, add)
 
-    def each(self, task: Callable[[Block], T], consume: Callable[[T], object]) -> None:
-        """Hand the task's result on each block to `consume`, here and in order."""
-        self.backend.each(self._on_view(task), self.parts, consume)
-
     def collect(self, task: Callable[[Block], T], only: Iterable[int] | None = None) -> list[T]:
         """The task's result on every block, or on the ones numbered in `only`, which ascend."""
         parts = self.parts if only is None else [self.parts[number] for number in only]
@@ -61,7 +57,7 @@ class Table:
 
     def share(self, function: Callable[[list[Block]], Any]) -> Any:
         """Make one value from all the blocks, and keep it where tasks run."""
-        view = self._on_view(lambda block: block)
+        view = self._on_view(same)
         return self.backend.share(lambda blocks: function(list(map(view, blocks))), self.parts)
 
     def per_row(
@@ -122,7 +118,7 @@ class Table:
 def _attached(part: Any, value: Any) -> Any:
     if isinstance(part, Deferred):
         return Deferred(_load_attached, (value, part.function, *part.arguments))
-    return Deferred(_load_attached, (value, lambda block: block, part))
+    return Deferred(_load_attached, (value, same, part))
 
 
 def _load_attached(value: Any, load: Callable[..., Block], *arguments: Any) -> Block:

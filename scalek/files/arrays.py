@@ -82,6 +82,7 @@ class _Hdf5Array:
             array.dtype,
             array.chunks,
         )
+        self.attrs = dict(array.attrs)
 
     def __getitem__(self, index: Any) -> Any:
         with format_library("h5py").File(self._path, "r") as file:

@@ -7,6 +7,7 @@ numbers settles these cases, and whatever it does not settle is refused.
 
 import csv
 import re
+import warnings
 from collections import Counter
 from typing import NamedTuple
 
@@ -133,7 +134,9 @@ def _find_header(rows: list[_Row], width: int, wanted: bool | None) -> tuple[int
             untitled = not any(
                 all(rows[i].cells[j] for j in numeric if j < len(rows[i].cells)) for i in candidates
             )
-            if untitled and (wanted or _counts_up(values, late, numeric)):
+            if untitled and (
+                wanted or _are_names(values, [row for row in late if row is not cells], numeric)
+            ):
                 return position + 1, cells
             break
         if len(cells) >= width - 1 and not n_numbers and any(map(_is_word, values)):
@@ -152,14 +155,28 @@ def _mostly_numbers(cells: list[str]) -> bool:
     return n_numbers > 0 and n_numbers >= sum(map(_is_word, cells))
 
 
-def _counts_up(values: list[str], late: list[list[str]], numeric: list[int]) -> bool:
-    """Whether a first row of numbers is names, such as 0, 1, 2 or 2019, 2020, 2021."""
-    names = [value for value in values if _is_number(value)]
-    if not all(map(str.isdecimal, names)) or (np.diff([int(name) for name in names]) != 1).any():
+def _are_names(values: list[str], later: list[list[str]], numeric: list[int]) -> bool:
+    """Whether a first row of numbers is a header, such as 0, 1, 2 or 1990, 2000, 2010."""
+    cells = [value for value in values if _is_number(value)]
+    if len(cells) < 2 or not all(map(str.isdecimal, cells)):
         return False
-    whole = all(cells[j].isdecimal() for cells in late for j in numeric)
-    years = len(names) > 1 and 1800 < int(names[0]) < 2200
-    return (names[0] == "0" or years) and len(names) >= (4 if whole else 2)
+    numbers = np.array(cells, float)
+    steps, shown = np.diff(numbers), ", ".join(cells[:4])
+    whole = all(row[j].lstrip("+-").isdecimal() for row in later for j in numeric)
+    years = numbers[0] > 1800 and numbers[-1] < 2200
+    if (steps == 1).all() and (numbers[0] == 0 or years) and (len(cells) >= 4 or not whole):
+        if len(cells) < 4 and not years:
+            warnings.warn(
+                f"the first row, {shown}, is taken as names: --no-header makes it data",
+                stacklevel=2,
+            )
+        return True
+    unlike_data = not any(row[j].isdecimal() for row in later for j in numeric)
+    if len(cells) >= 3 and (steps > 0).all() and later and (years or unlike_data):
+        raise ValueError(
+            f"the first row, {shown}, may be names or data: pass --header or --no-header"
+        )
+    return False
 
 
 def _decimal(columns: list[list[str]], separator: str) -> str:

@@ -2,7 +2,10 @@
 
 import csv
 import glob
+import lzma
 import os
+import zipfile
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -121,7 +124,15 @@ def _call(reader: str, path: str, request: Request) -> Any:
     module, function = reader.split(".")
     try:
         return getattr(import_module(f"scalek.files.{module}"), function)(path, request)
-    except (ValueError, LookupError, EOFError, csv.Error) as error:
+    except (
+        ValueError,
+        LookupError,
+        EOFError,
+        csv.Error,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
         raise ValueError(f"{path}: {error}") from error
     except OSError as error:
         if path in str(error):

@@ -51,9 +51,11 @@ def read_parquet(path: str, request: Request) -> Contents:
 
 
 def read_parquet_labels(path: str, request: Request) -> Any:
-    """The last column, whatever it holds."""
+    """The last column, whatever it holds, but never the index that pandas stores."""
     dataset = _dataset(path)
-    return _column(dataset, dataset.schema.names[-1])
+    schema = next(iter(dataset.get_fragments())).physical_schema
+    index = (schema.pandas_metadata or {}).get("index_columns", [])
+    return _column(dataset, [name for name in schema.names if name not in index][-1])
 
 
 def _dataset(path: str) -> Any:
@@ -72,7 +74,11 @@ def _dataset(path: str) -> Any:
         raise FileNotFoundError(f"there is no Parquet file at {path}")
     files.sort(key=natural_sort_key)  # part.2 comes before part.10.
     return pyarrow.dataset.dataset(
-        files, filesystem=filesystem, format="parquet", partitioning="hive"
+        files,
+        filesystem=filesystem,
+        format="parquet",
+        partitioning="hive" if filesystem.isdir(location) else None,
+        partition_base_dir=location,
     )
 
 

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import fsspec
@@ -27,6 +28,7 @@ _BAD_VALUE = re.compile(
     r"column #(\d+): Row #(\d+): .*?(invalid value '(.*)'|invalid UTF8)", re.DOTALL
 )
 _LEAST_TOTALLED = 8
+_PADDING_ROWS = 1000  # Rows of bare separators that a spreadsheet may leave below a total.
 
 
 def read_text(path: str, request: Request) -> Contents:
@@ -40,19 +42,15 @@ def read_text(path: str, request: Request) -> Contents:
             features = batch.select([str(column) for column in selection.features])
             rows = features.to_tensor(null_to_nan=True).to_numpy()
             spill.write(rows.data)
-            n_rows, sums = (
-                n_rows + len(rows),
-                sums + [pc.sum(column).as_py() or 0 for column in features],
-            )
-            filled.update(
-                {int(key): len(batch) - batch[key].null_count for key in batch.schema.names}
-            )
+            n_rows += len(rows)
+            sums += [pc.sum(column).as_py() or 0 for column in features]
+            filled.update({int(key): pc.count(batch[key]).as_py() for key in batch.schema.names})
             for name, column in selection.extras.items():
                 extras[name].append(batch[str(column)])
         spill.flush()
         matrix = np.memmap(spill, np.float64, "r", shape=(n_rows, len(sums)))
     confirm_sparse(selection, names, lambda column: filled[column] / n_rows)
-    _refuse_total_row(matrix[-1], sums, n_rows)
+    _refuse_total_row(matrix, sums)
     return Contents(
         as_table(matrix, [names[column] for column in selection.features]),
         {name: _values(pa.chunked_array(parts), layout.decimal) for name, parts in extras.items()},
@@ -85,7 +83,7 @@ def _probe(path: str, request: Request) -> tuple[Layout, int]:
         ):
             if len(line) == _LONGEST_LINE:
                 raise ValueError(
-                    f"line {len(lines) + 1} is longer than the limit of {_LONGEST_LINE:,} characters"
+                    f"line {len(lines) + 1} is over the limit of {_LONGEST_LINE:,} characters"
                 )
             lines.append(line.removeprefix("\ufeff"))
             size += len(line)
@@ -97,7 +95,8 @@ def _probe(path: str, request: Request) -> tuple[Layout, int]:
 
 def _wrong_encoding(what: str, encoding: str) -> ValueError:
     return ValueError(
-        f"{what} not {encoding} text: name the encoding, as in --encoding cp1252 or --encoding utf-16"
+        f"{what} not {encoding} text: name the encoding, "
+        "as in --encoding cp1252 or --encoding utf-16"
     )
 
 
@@ -107,6 +106,13 @@ def _batches(
     types = {str(column): pa.binary() for column, why in selection.skipped.items() if why in SPARSE}
     types |= {str(column): pa.string() for column in selection.extras.values()}
     types |= {str(column): pa.float64() for column in selection.features}
+    # A column that is not a feature tells a row of bare separators from one with only gaps.
+    others = [
+        *selection.extras.values(),
+        *(c for c, why in selection.skipped.items() if why not in SPARSE),
+    ]
+    tells_blanks = bool(others and selection.features)
+    types = {str(column): pa.binary() for column in others[:1]} | types
     ragged = []
 
     def on_ragged(row: Any) -> str:
@@ -136,12 +142,14 @@ def _batches(
     )
     try:
         with _open(path, "rb") as file, pyarrow.csv.open_csv(file, *options) as reader:
-            yield from (batch for batch in reader if len(batch))
+            batches = map(_without_blanks, reader) if tells_blanks else reader
+            yield from (batch for batch in batches if len(batch))
     except pa.ArrowInvalid as error:
         if ragged:
             row = ragged[0]
             raise ValueError(
-                f"row {row.number} has {row.actual_columns} fields, and the table has {row.expected_columns}: {row.text[:60]!r}"
+                f"row {row.number} has {row.actual_columns} fields, "
+                f"and the table has {row.expected_columns}: {row.text[:60]!r}"
             ) from None
         if (found := _BAD_VALUE.search(str(error))) is None:
             raise
@@ -149,6 +157,12 @@ def _batches(
         if found[4] is None:
             raise _wrong_encoding(f"{place} is", encoding) from None
         raise ValueError(f"{place} holds {found[4][:60]!r}, which is not a number") from None
+
+
+def _without_blanks(batch: Any) -> Any:
+    if not all(column.null_count for column in batch.columns):
+        return batch
+    return batch.filter(reduce(pc.or_, map(pc.is_valid, batch.columns)))
 
 
 def _values(column: Any, decimal: str) -> Any:
@@ -164,13 +178,11 @@ def _values(column: Any, decimal: str) -> Any:
     return pd.arrays.ArrowExtensionArray(column)
 
 
-def _refuse_total_row(last: Host, sums: Host, n_rows: int) -> None:
-    given = np.isfinite(last) & (last != 0)
-    if (
-        n_rows > _LEAST_TOTALLED
-        and given.any()
-        and np.allclose(2 * last[given], sums[given], rtol=1e-6, atol=0)
-    ):
-        raise ValueError(
-            "the last row is the total of the rows above it: delete it, or it would be clustered too"
-        )
+def _refuse_total_row(matrix: Host, sums: Host) -> None:
+    ending = matrix[-_PADDING_ROWS:]
+    ending = ending[np.isfinite(ending).any(axis=1)]
+    if len(matrix) <= _LEAST_TOTALLED or len(ending) == 0:
+        return
+    given = np.isfinite(last := ending[-1])
+    if last[given].any() and np.allclose(2 * last[given], sums[given], rtol=1e-6, atol=0):
+        raise ValueError("the last row is the total of the rows above it: delete it")

@@ -38,9 +38,14 @@ def write_labels(labels: Any, path: str) -> None:
 
 
 def _holds_labels(path: str) -> bool:
-    return {entry.name for entry in Path(path).iterdir()} >= {_NAME, "zarr.json"} or not any(
-        Path(path).iterdir()
-    )
+    """Whether a folder is empty, or a Zarr store of labels alone, so that nothing else is lost."""
+    import xarray as xr
+
+    entries = {entry.name for entry in Path(path).iterdir()}
+    if not entries >= {_NAME, "zarr.json"}:
+        return not entries
+    stored = xr.open_zarr(path, consolidated=False, decode_coords="all", decode_times=False)
+    return entries <= {_NAME, "zarr.json", *stored.coords}
 
 
 def label_chunks(labels: Any) -> Iterator[Host]:

@@ -51,6 +51,10 @@ class Space:
         both[:, : len(self.shift)] = self.shift, self.factor
         return both[0], both[1]
 
+    @lazy
+    def is_plain(self) -> bool:
+        return self.projection is None and not self.shift.any() and bool((self.factor == 1).all())
+
     def embed(self, rows: Host) -> Host:
         """Turn host rows in the data's own units into points."""
         block = Block(rows, self)

@@ -171,6 +171,10 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
         columns = [weights, xp.astype(weights > 0, xp.float64), (points - origin) * weights]
         change = change + moves.T @ xp.concat(columns, axis=1)
     assignment.labels = labels
+    if step.gaps:
+        labelled = block._replace(codes=labels)
+        own, other, _ = neighbours(labelled, step.centers, np.zeros(n_clusters), False)
+        assignment.gaps = xp.sqrt(other) - xp.sqrt(own)
     return to_host(change)
 
 

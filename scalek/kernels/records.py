@@ -54,6 +54,7 @@ class Step:
     centers: Host
     origin: Host  # Rows are summed relative to this point, which is near the data.
     travel: Travel | None = None  # None where no bounds are kept.
+    gaps: bool = False  # Whether to fill `Assignment.gaps`, which rules out `travel`.
     layout: tuple[Host, ...] | None = None  # A kernel set's own arrangement of the above.
 
 
@@ -63,6 +64,7 @@ class Assignment:
 
     labels: Array = None
     bounds: Array = None
+    gaps: Array = None  # How much farther each row's second nearest centre is than its nearest.
 
 
 class Neighbours(NamedTuple):

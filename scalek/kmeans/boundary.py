@@ -6,12 +6,12 @@ Lloyd's algorithm goes on with them alone, the other rows' sums held fixed, unti
 
 import numpy as np
 
-from scalek.data import Points, survey
+from scalek.data import Points
 from scalek.data.drawing import Rows, take_rows
-from scalek.data.inputs import table_of_points
-from scalek.kernels.block import Array, Block, Host
+from scalek.data.inputs import points_of
+from scalek.kernels.block import Block, Host
 from scalek.kernels.devices import to_host
-from scalek.kernels.records import Assignment
+from scalek.kernels.records import Assignment, Step
 from scalek.kmeans.coreset import Coreset
 from scalek.kmeans.run import Extra, Run
 
@@ -22,17 +22,21 @@ _MOST_ITERATIONS = 100
 def margin_for(points: Points, sample: Coreset, centers: Host, room: int) -> float:
     """How near to a boundary about two thirds of `room` rows are, judging by the sample."""
     block = Block.of_points(sample.rows.points)
-    gaps = _gaps(block, centers, block.kernels.nearest(block, centers)[0])
+    assignment = Assignment()
+    block.kernels.lloyd_step(block, Step(centers, points.origin, gaps=True), assignment)
     share = min(_MOST_SHARE, room * 2 / 3 / points.n_rows)
-    return float(np.quantile(gaps, share, weights=sample.multiplicities, method="inverted_cdf"))
+    return float(
+        np.quantile(assignment.gaps, share, weights=sample.multiplicities, method="inverted_cdf")
+    )
 
 
-def gather(centers: Host, margin: float, room: int) -> Extra:
+def gather(margin: float, room: int) -> Extra:
     """Collect the rows within `margin` of a boundary; None if there are more than `room`."""
 
     def task(block: Block, assignment: Assignment) -> list[Rows] | None:
+        gaps, assignment.gaps = to_host(assignment.gaps), None
         near = np.flatnonzero(
-            (_gaps(block, centers, assignment.labels) < margin) & (block.all_weights > 0)
+            gaps < margin if block.weights is None else (gaps < margin) & (block.weights > 0)
         )
         return [take_rows(block, near)] if len(near) <= room else None
 
@@ -46,9 +50,7 @@ def gather(centers: Host, margin: float, room: int) -> Extra:
 
 def iterate(rows: Rows, totals: Host, assigned_to: Host, outer: Run, threshold: float) -> Host:
     """Better centres, from the boundary rows and `totals` of a pass at centres `assigned_to`."""
-    points = survey(
-        table_of_points(rows.points, rows.weights), projection=outer.points.space.projection
-    )
+    points = points_of(rows.points, rows.weights, outer.points.space.projection)
     inner = Run(points, assigned_to, outer.origin)
     inner.assign()
     inner.totals = totals  # From here on, only what these rows change is added.
@@ -57,9 +59,3 @@ def iterate(rows: Rows, totals: Host, assigned_to: Host, outer: Run, threshold: 
             break
         inner.assign()
     return inner.centers
-
-
-def _gaps(block: Block, centers: Host, labels: Array) -> Host:
-    labelled = block._replace(codes=to_host(labels))
-    found = block.kernels.neighbours(labelled, centers, np.zeros(len(centers)), False)
-    return np.sqrt(to_host(found.other)) - np.sqrt(to_host(found.own))

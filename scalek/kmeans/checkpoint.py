@@ -34,7 +34,8 @@ class Checkpoint:
         if changed or not _agree(arrays["init"], init):
             names = ", ".join(changed or ["init"])
             raise ValueError(
-                f"the checkpoint {path} was made with other settings ({names}): delete it, or name another"
+                f"the checkpoint {path} was made with other settings ({names}): "
+                "delete it, or name another"
             )
         if not all(_agree(arrays[name], values) for name, values in self._identity.items()):
             raise ValueError(
@@ -57,7 +58,7 @@ class Checkpoint:
 
 
 def _identity(points: Points) -> dict[str, Host]:
-    """What the first pass learns of the data, in a form that other chunks leave all but unchanged."""
+    """What the first pass learns of the data. Other chunks change it by rounding only."""
     summary = points.summary
     spread = np.sqrt(summary.variances[0])
     return {

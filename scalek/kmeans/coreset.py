@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from scalek.data import Points, survey
+from scalek.data import Points
 from scalek.data.drawing import Rows, all_rows, take_rows
-from scalek.data.inputs import table_of_points
+from scalek.data.inputs import points_of
 from scalek.kernels.block import Block, Host
 from scalek.kernels.devices import to_host
 from scalek.kmeans.seeding import plus_plus
@@ -103,9 +103,7 @@ def _rough_centers(points: Points, n_clusters: int, rng: np.random.Generator) ->
     if len(points.pilot) < _ROUGH_CENTERS * _ROUGH_SUPPORT:
         return points.summary.means.astype(points.space.dtype), total
     pilot = points.space.embed(points.pilot)
-    centers = plus_plus(
-        survey(table_of_points(pilot)), min(n_clusters, _ROUGH_CENTERS), rng, growth=1
-    )
+    centers = plus_plus(points_of(pilot), min(n_clusters, _ROUGH_CENTERS), rng, growth=1)
     block = Block.of_points(pilot)
     labels, errors = block.kernels.nearest(block, centers)
     supported = np.bincount(labels, minlength=len(centers)) >= _ROUGH_SUPPORT

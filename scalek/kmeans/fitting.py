@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from scalek.checks import number_between, one_of, whole_number
-from scalek.data import Points, survey
+from scalek.data import Points
 from scalek.data.containers import host_floats
 from scalek.data.drawing import all_rows, draw
-from scalek.data.inputs import table_of_points
+from scalek.data.inputs import points_of
 from scalek.kernels.block import Host, Space
 from scalek.kmeans import assigning, boundary
 from scalek.kmeans.checkpoint import Checkpoint
@@ -69,7 +69,8 @@ class Recipe:
         if points.n_rows < self.n_clusters:
             omitted = f" ({points.n_omitted:,} more are omitted)" if points.n_omitted else ""
             raise ValueError(
-                f"n_clusters={self.n_clusters} is more than the rows of X: n_samples={points.n_rows}{omitted}"
+                f"n_clusters={self.n_clusters} is more than the rows of X: "
+                f"n_samples={points.n_rows}{omitted}"
             )
 
     def sample(self, points: Points, rng: np.random.Generator) -> Coreset | None:
@@ -134,8 +135,7 @@ def _searched(
     rivals = [_in_space(centers + origin, points.space) for centers in found]
     larger = None
     if len(sample.tickets) > 2 * len(small.tickets):
-        table = table_of_points(sample.rows.points, sample.weights)
-        larger = survey(table, projection=points.space.projection)
+        larger = points_of(sample.rows.points, sample.weights, points.space.projection)
     centers = rivals[0]
     if len(rivals) > 1:
         judge = larger if larger and points.streams else points
@@ -170,7 +170,8 @@ def _seeds(points: Points, recipe: Recipe, rng: np.random.Generator) -> Host:
         )
     if given.shape != (recipe.n_clusters, points.n_features):
         raise ValueError(
-            f"init has shape {given.shape}, but n_clusters={recipe.n_clusters} and X has {points.n_features} features"
+            f"init has shape {given.shape}, but n_clusters={recipe.n_clusters} "
+            f"and X has {points.n_features} features"
         )
     centers = points.space.embed(given)
     if not np.isfinite(centers).all():

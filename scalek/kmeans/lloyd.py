@@ -12,7 +12,7 @@ from scalek.kernels.block import Array, Block, Host
 from scalek.kernels.devices import to_host
 from scalek.kernels.records import Assignment
 from scalek.kmeans import boundary
-from scalek.kmeans.run import Run
+from scalek.kmeans.run import NOTHING, Run
 from scalek.progress import progress
 
 
@@ -45,7 +45,7 @@ def lloyd(
     save: Callable[[State], None] | None = None,
 ) -> Fit:
     """Iterate until the centres move less than `tol` times the variance, then measure them."""
-    run = Run(points, state.centers, points.origin)
+    run = Run(points, state.centers, points.origin, gaps=state.margin > 0)
     with progress("K-Means", max_iter) as report:
         for reached in iterations(run, state, max_iter, tol):
             state = reached
@@ -54,7 +54,8 @@ def lloyd(
                 save(state)
     # The last pass uses the centres as a model stores them, so that `predict` gives `labels_`.
     stored = points.space.restore(run.centers)
-    final, assignment_of = points.space.embed(stored), run.assignment_of
+    final = stored if points.space.is_plain else points.space.embed(stored)
+    assignment_of = run.assignment_of
 
     def measure(block: Block, assignment: Assignment) -> float:
         assignment.bounds = None
@@ -67,6 +68,7 @@ def lloyd(
         return block.kernels.nearest(block, final)[0] if labels is None else labels
 
     run.move_to(final)
+    run.gaps = False
     sse = run.assign((measure, add))
     return Fit(
         stored, sse, int(np.count_nonzero(run.counts)), state.n_iter, state.converged, labels_of
@@ -75,14 +77,10 @@ def lloyd(
 
 def iterations(run: Run, state: State, max_iter: int, tol: float) -> Iterator[State]:
     """The state after each pass."""
-    threshold = tol * run.points.summary.variances.mean()
+    threshold = tol * run.points.mean_variance
     while state.n_iter < max_iter and not state.converged:
         before = run.centers
-        near = (
-            run.assign(boundary.gather(before, state.margin, state.room))
-            if state.margin
-            else run.assign()
-        )
+        near = run.assign(boundary.gather(state.margin, state.room) if run.gaps else NOTHING)
         converged = bool(run.update() <= threshold)
         if near and not converged and run.counts.all() and len((rows := Rows.join(near)).ids):
             near.clear()

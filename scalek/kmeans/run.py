@@ -16,15 +16,16 @@ _WEIGHT, _COUNT, _SUMS = 0, 1, slice(2, None)
 
 # Something more to learn in a pass: a task on a block and its labels, and how to merge results.
 Extra = tuple[Callable[[Block, Assignment], Any], Callable[[Any, Any], Any]]
-_NOTHING: Extra = (lambda block, assignment: None, lambda first, second: None)
+NOTHING: Extra = (lambda block, assignment: None, lambda first, second: None)
 
 
 class Run:
     """Centres, and the totals of the rows that are assigned to them."""
 
-    def __init__(self, points: Points, centers: Host, origin: Host) -> None:
-        self.points, self.centers, self.origin = points, centers, origin
-        self.travel = bounds.start_travel(points, centers)
+    def __init__(self, points: Points, centers: Host, origin: Host, gaps: bool = False) -> None:
+        """With `gaps`, every pass measures how near each row is to a boundary, and skips none."""
+        self.points, self.centers, self.origin, self.gaps = points, centers, origin, gaps
+        self.travel = None if gaps else bounds.start_travel(points, centers)
         self.assignment_of = points.memo(Assignment)
         self.totals = np.zeros((len(centers), 2 + points.n_features))
 
@@ -33,9 +34,12 @@ class Run:
         """Rows with any weight, per cluster."""
         return self.totals[:, _COUNT]
 
-    def assign(self, extra: Extra = _NOTHING) -> Any:
+    def assign(self, extra: Extra = NOTHING) -> Any:
         """One pass. Returns the result of `extra`."""
-        step, assignment_of = Step(self.centers, self.origin, self.travel), self.assignment_of
+        step, assignment_of = (
+            Step(self.centers, self.origin, self.travel, self.gaps),
+            self.assignment_of,
+        )
         inspect, merge = extra
 
         def task(block: Block) -> tuple[Host, Any]:
@@ -49,22 +53,24 @@ class Run:
 
     def update(self) -> float:
         """Move to the means. Returns the sum of the squared steps."""
-        totals = self.totals if self.counts.all() else self._with_empties_filled()
-        weights = totals[:, _WEIGHT, None]
-        usable = (totals[:, _COUNT, None] > 0) & (weights > 0)
-        means = totals[:, _SUMS] / np.where(usable, weights, 1) + self.origin
-        if self.points.space.projection:
+        totals, spherical = self.totals, self.points.space.projection is not None
+        if totals[:, : _COUNT + 1].min() > 0 and not spherical:
+            means = totals[:, _SUMS] / totals[:, _WEIGHT, None] + self.origin
+            return self.move_to(means.astype(self.centers.dtype, copy=False))
+        totals = totals if self.counts.all() else self._with_empties_filled()
+        usable = totals[:, : _COUNT + 1].min(axis=1, keepdims=True) > 0
+        means = totals[:, _SUMS] / np.where(usable, totals[:, _WEIGHT, None], 1) + self.origin
+        if spherical:
             lengths = np.linalg.norm(means, axis=1, keepdims=True)
             usable &= lengths > 1e-12
             means /= np.where(usable, lengths, 1)
         return self.move_to(np.where(usable, means.astype(self.centers.dtype), self.centers))
 
     def move_to(self, centers: Host) -> float:
-        steps = np.subtract(centers, self.centers, dtype=np.float64)
-        squares = np.einsum("ij,ij->i", steps, steps)
+        squares = np.square(np.subtract(centers, self.centers, dtype=np.float64))
         self.centers = centers
         if self.travel is not None:
-            self.travel = bounds.advance(self.travel, np.sqrt(squares))
+            self.travel = bounds.advance(self.travel, np.sqrt(squares.sum(axis=1)))
         return float(squares.sum())
 
     def _with_empties_filled(self) -> Host:

@@ -13,8 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scalek.backends.threads import Threads
-from scalek.data import survey
-from scalek.data.inputs import table_of_points
+from scalek.data.inputs import points_of
 from scalek.kernels.block import Block, Host
 from scalek.kernels.cpu import partition as hartigan
 from scalek.kernels.cpu.staging import padded
@@ -44,15 +43,13 @@ class _State(NamedTuple):
 def search(
     points: Host, weights: Host, n_clusters: int, n_rows: int, rng: np.random.Generator
 ) -> list[Host]:
-    """Good centres for a weighted sample of `n_rows` rows, then any that it ranks too close to call.
+    """Good centres for a weighted sample of `n_rows` rows, then any that are too close to call.
 
     Seeds come from the first of the points, which must be a sample of the rest if they are many.
     """
     weights, sampled = weights / weights.mean(), len(points) < n_rows
     first = slice(max(_SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER * n_clusters))
-    seeds = plus_plus(
-        survey(table_of_points(points[first], weights[first])), n_clusters, rng, growth=0.25
-    )
+    seeds = plus_plus(points_of(points[first], weights[first]), n_clusters, rng, growth=0.25)
     affordable = np.clip(_PASSES * n_rows / len(points), *_ROUNDS) * len(points) * _row_cost(seeds)
     effort = max(_SAMPLE_EFFORT if sampled else _SMALL_EFFORT, affordable)
     n_kept = _RIVALS if sampled and n_clusters <= _RIVAL_CLUSTERS else 1

@@ -24,6 +24,8 @@ def random_rows(points: Points, n_clusters: int, rng: np.random.Generator) -> Ho
         masses[local[(local >= 0) & (local < block.n_rows)]] = 0
         return masses
 
+    if len(set(chosen.ids.tolist())) == n_clusters:
+        return chosen.points
     while True:
         chosen = chosen.select(np.sort(np.unique(chosen.ids, return_index=True)[1]))
         lacking = min(n_clusters, points.summary.counts[0]) - len(chosen.ids)

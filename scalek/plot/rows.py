@@ -109,7 +109,7 @@ def clusters(
 
 
 def side_by_side(X: Any, labels: Any, ax: Any = None, **options: Any) -> Any:
-    """`silhouette` beside `clusters`. Takes what they do, with a pair of axes, and returns the pair."""
+    """`silhouette` beside `clusters`. Takes what they do, but `ax` is a pair of axes."""
     ax = axes(ax, columns=2)
     silhouette(X, labels, ax[0], **options)
     clusters(X, labels, ax[1], **options)

@@ -50,7 +50,8 @@ def write_report(
     parts += [f"<pre>{escape(command)}</pre>", f"<footer>scalek {__version__}</footer>"]
     head = (
         '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{escape(title)}</title>'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        f"<title>{escape(title)}</title>"
         f"<style>{files(__package__).joinpath('style.css').read_text()}</style>"
     )
     page = "\n".join(
@@ -123,4 +124,5 @@ def _picture(description: str, draw: Callable[[Any], object], wide: bool = False
         warnings.filterwarnings("ignore", "Glyph .* missing from font")  # The tables show the name.
         figure.savefig(image, format="png", dpi=140)
     data = base64.b64encode(image.getvalue()).decode()
-    return f'<img class="{"wide" if wide else "half"}" alt="{description}" src="data:image/png;base64,{data}">'
+    size = "wide" if wide else "half"
+    return f'<img class="{size}" alt="{description}" src="data:image/png;base64,{data}">'

@@ -1,4 +1,4 @@
-"""The gap statistic (Tibshirani, Walther and Hastie 2001), which can find that there is one cluster."""
+"""The gap statistic (Tibshirani et al. 2001), which can find that there is only one cluster."""
 
 from collections.abc import Sequence
 

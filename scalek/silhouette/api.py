@@ -125,9 +125,10 @@ def silhouette_details(
 
     flat = replace(points, kind=replace(points.kind, grid=None))
     table = flat.per_row(columns, np.float64, "details", width=4)
-    nearest = _decode(
-        table[:, 2], points.classes, masked=points.n_omitted > 0 and not points.kind.grid
-    )
+    classes = points.classes
+    if classes.dtype.kind in "ub" and (points.n_omitted or not isinstance(table, np.ndarray)):
+        classes = classes.astype(np.int64)  # To hold -1.
+    nearest = _decode(table[:, 2], classes, masked=points.n_omitted > 0 and not points.kind.grid)
     parts = table[:, 0], table[:, 1], nearest, table[:, 3]
     return SilhouetteDetails(*map(points.kind.shaped, parts, SilhouetteDetails._fields))
 
@@ -269,7 +270,7 @@ def _decode(codes: Array, classes: Host, masked: bool) -> Array:
     on_host = to_host(codes)
     gaps = np.isnan(on_host)
     labels = classes[np.where(gaps, 0, on_host).astype(np.intp)]
-    if not isinstance(codes, np.ndarray) and classes.dtype.kind in "iu":
-        return beside(np.where(gaps, -1, labels.astype(np.int64)), codes)
+    if not isinstance(codes, np.ndarray) and classes.dtype.kind == "i":
+        return beside(np.where(gaps, -1, labels), codes)
     labels[gaps] = {"i": -1, "f": np.nan, "O": None}.get(labels.dtype.kind, labels.dtype.type())
     return np.ma.MaskedArray(labels, gaps) if masked else labels

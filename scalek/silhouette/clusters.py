@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from scalek.kernels.block import Host
+from scalek.kernels.cpu.candidates import least_means
 from scalek.kernels.records import Moments, Neighbours
 
 
@@ -48,14 +49,11 @@ class Clusters:
         sizes = self.weights if average == "micro" else self.counts > 0
         return sizes / sizes.sum()
 
-    def reduce_sums(self, sums: Host, wanted: Host | bool, codes: Host) -> Neighbours:
+    def reduce_sums(self, sums: Host, wanted: Host, codes: Host) -> Neighbours:
         """From (rows, clusters) sums: each row's own sum, and the least mean of a wanted other."""
-        rows = np.arange(len(sums))
-        means = np.full(sums.shape, np.inf)
-        np.divide(sums, self.weights, out=means, where=wanted & (self.counts > 0))
-        means[rows, codes] = np.inf
-        nearest = means.argmin(axis=1)
-        return Neighbours(sums[rows, codes], means[rows, nearest], nearest)
+        least, nearest = np.empty(len(sums)), np.empty(len(sums), np.intp)
+        least_means(sums, self.weights, wanted, codes, least, nearest)
+        return Neighbours(sums[np.arange(len(sums)), codes], least, nearest)
 
     def mean_to_others(
         self, own_sums: Host, codes: Host, weights: Host | None

@@ -156,6 +156,8 @@ class _Sample:
     def grow_to(self, counts: Host) -> None:
         points, clusters = self.data.points, self.data.clusters
         codes = np.repeat(np.arange(len(counts)), counts - self.counts)
+        if len(codes) == 0:  # Every cluster has more than its share already.
+            return
         rows = draw(points, points.by_cluster.weights, self.rng.random(len(codes)), clusters=codes)
         scores = clusters.widths(against_all(points, clusters, rows), rows.codes, rows.weights).s
         guesses = guess(Block.of_points(rows.points, rows.weights, rows.codes), clusters)
@@ -188,7 +190,7 @@ class _Sample:
 
         A small sample of skewed corrections usually misses the rare large ones, and then both its
         mean and its variance are off. So the variance counts one more row than was seen, as far out
-        as the largest correction. Outliers do that: they spoil the guess for every row but their own.
+        as the largest correction. Outliers are such rows: they spoil every guess but their own.
         """
         deviations = self.corrections - self.means(self.corrections)[self.codes]
         leverage = shares / np.maximum(self.counts, 1)

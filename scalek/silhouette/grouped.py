@@ -58,8 +58,10 @@ class _Plan(NamedTuple):
 
 
 def fits(points: Points) -> bool:
+    """The copy is made in one place from all the blocks, and then every worker holds it."""
     row_bytes = 2 * points.n_features * points.space.dtype.itemsize + 96
-    return points.n_rows * row_bytes <= current().planning_memory * 3 // 4
+    room = min(current().planning_memory * 3 / 4, points.backend.worker_memory / 4)
+    return points.n_rows * row_bytes <= room
 
 
 def all_against_all(points: Points, clusters: Clusters) -> list[Neighbours]:
@@ -148,9 +150,9 @@ def _spans(points: Points, plan: _Plan) -> list[_Span]:
     n_rows, edges = points.n_rows, plan.edges.tolist()
     # A task in another process sends its results back, so there they are fewer and longer.
     longest = (
-        plan.strip
-        if points.backend.keeps_state
-        else max(plan.strip, min(n_rows // 32, 16 * plan.strip))
+        max(plan.strip, min(n_rows // 48, 16 * plan.strip))
+        if points.backend.is_remote
+        else plan.strip
     )
     whole, done = [], 0
     for cluster in plan.partners:
@@ -163,7 +165,7 @@ def _spans(points: Points, plan: _Plan) -> list[_Span]:
 
 
 def _score_span(span: _Span, sheet: Block, plan: _Plan) -> tuple[_Span, Neighbours, Host]:
-    """Also returns the sums down the columns: of the rest of its cluster, then of later partners."""
+    """Also returns column sums: for the rest of its cluster, then for its later partners."""
     strips = span.cut(plan.strip)
     found, columns = _score_strip(strips[0], sheet, plan)
     parts = [found]

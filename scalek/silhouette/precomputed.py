@@ -10,7 +10,7 @@ from scalek.silhouette.clusters import Clusters, Widths
 
 
 def column_labels(points: Points) -> tuple[Host, Host]:
-    """Check the matrix, and return its columns' codes and weights. An omitted one weighs nothing."""
+    """Check the matrix, and return its columns' codes and weights. Omitted ones weigh nothing."""
     if points.summary.low.min() < 0:
         raise ValueError("a precomputed matrix must not hold negative distances")
     codes, weights = np.zeros(points.n_features, np.int32), np.zeros(points.n_features)
@@ -35,5 +35,7 @@ def _checked_labels(block: Block) -> tuple[Host, Host, Host]:
 def widths(block: Block, clusters: Clusters, codes: Host, weights: Host) -> Widths:
     sums = block.kernels.column_sums(block, codes, weights, len(clusters))
     return clusters.widths(
-        clusters.reduce_sums(sums, True, block.codes), block.codes, block.weights
+        clusters.reduce_sums(sums, np.ones(sums.shape, bool), block.codes),
+        block.codes,
+        block.weights,
     )

@@ -24,10 +24,10 @@ import numpy as np
 
 from scalek.data.drawing import Rows, take_rows
 from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu.candidates import by_holder, by_jensen
 from scalek.kernels.cpu.host import lower_gram, products
 from scalek.silhouette.clusters import Clusters
 
-_MARGIN = 1e-3  # Covers float32 rounding in a shape.
 _CHUNK_ROWS = 512
 _CHUNK_ELEMENTS = 2**17
 
@@ -46,41 +46,30 @@ class Shapes(NamedTuple):
 
 
 def candidates(rows: Rows, clusters: Clusters, shapes: Shapes | None = None) -> Host:
-    """Which (rows, clusters) pairs need their distances: the row's own, and any possible nearest."""
-    block, index = Block.of_points(rows.points).precise, np.arange(len(rows.points))
+    """Which (rows, clusters) pairs are needed: the row's own, and any that may be nearest."""
+    block, codes = Block.of_points(rows.points).precise, rows.codes
     lower = block.kernels.distances(
         block, clusters.means, "manhattan" if clusters.manhattan else "sqeuclidean"
     )
-    upper = lower + (np.sqrt(clusters.spreads) if clusters.manhattan else clusters.spreads)
-    upper[index, rows.codes] = np.inf
-    likeliest = upper.argmin(axis=1)
-    ceiling = upper[index, likeliest][:, None]
-    needed = lower <= ceiling
-    if shapes is not None:
-        open_question = needed[:, shapes.clusters].any(axis=0)
-        shapes = Shapes(*(values[open_question] for values in shapes))
-        needed[:, shapes.clusters] &= (
-            _holder(rows.points, lower[:, shapes.clusters], clusters, shapes) <= ceiling
-        )
-    needed[index, likeliest] = needed[index, rows.codes] = True
+    spreads = np.sqrt(clusters.spreads) if clusters.manhattan else clusters.spreads
+    ceilings, needed = np.empty(len(lower)), np.empty(lower.shape, bool)
+    by_jensen(lower, spreads, codes, ceilings, needed)
+    if shapes is None:
+        return needed
+    open_question = needed[:, shapes.clusters].any(axis=0)
+    shapes = Shapes(*(values[open_question] for values in shapes))
+    spreads, origin = (
+        spreads[shapes.clusters],
+        rows.points[0].astype(np.float64),
+    )  # Nearby, so little cancels.
+    vectors = shapes.vectors / np.sqrt(spreads)[:, None, None]
+    along = products(rows.points - origin, vectors.reshape(-1, len(origin))).reshape(
+        len(lower), len(spreads), 2
+    )
+    of_means = np.einsum("cvj,cj->cv", vectors, clusters.means[shapes.clusters] - origin)
+    terms = np.column_stack([spreads, shapes.fourth, shapes.eigenvalue, of_means])
+    by_holder(lower, np.ascontiguousarray(along), shapes.clusters, terms, codes, ceilings, needed)
     return needed
-
-
-def _holder(points: Host, squares: Host, clusters: Clusters, shapes: Shapes) -> Host:
-    """The lower bound on E[D]² for the shaped clusters, from r²."""
-    spreads, means = clusters.spreads[shapes.clusters], clusters.means[shapes.clusters]
-    origin = points[0].astype(np.float64)  # Nearby, so that little cancels.
-    along = products(points - origin, shapes.vectors.reshape(-1, len(origin))).reshape(
-        len(points), -1, 2
-    )
-    along -= np.einsum("cvj,cj->cv", shapes.vectors, means - origin)
-    along /= np.sqrt(spreads)[:, None]
-    squares = squares / spreads
-    variance = shapes.fourth + 4 * (
-        along[..., 1] ** 2 - along[..., 0] + shapes.eigenvalue * squares
-    )
-    squares += 1
-    return spreads * squares / (1 + (np.maximum(variance, 0) / squares + _MARGIN) / squares)
 
 
 def shape(cluster: int, block: Block, edges: Host, clusters: Clusters) -> Shapes:
@@ -128,7 +117,7 @@ def _principal_axis(covariance: Host) -> Host:
 def _eigenvalue_bound(matrix: Host, n_squarings: int) -> float:
     """The Frobenius norm bounds every eigenvalue, and that of a power does so more tightly."""
     norm = float(np.sqrt(np.einsum("ij,ij->i", matrix, matrix).sum()))
-    if n_squarings == 0 or norm < _MARGIN:
+    if n_squarings == 0 or norm < 1e-3:
         return norm
     return norm * math.sqrt(
         _eigenvalue_bound(_mirrored(lower_gram(matrix / norm)), n_squarings - 1)

@@ -42,6 +42,8 @@ from scalek.kernels.cpu.staging import (
 from scalek.kernels.cpu.tiles import TALL_ROWS, WIDE_PANELS, tall_picks, tall_squares
 from scalek.kernels.records import Assignment, Step
 
+_FLOAT64 = np.dtype(np.float64)
+_EPSILON = {4: 2.0**-23, 8: 2.0**-52}
 _SCANNED_ROWS = 4096
 _GROUPED_ROWS = 384  # Enough rows at once that each group finds several tiles of work.
 _WEIGHT, _COUNT, _SUMS = 6, 7, 8  # Columns of a change, placed so that the sums are aligned.
@@ -58,18 +60,21 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
         )
     if step.layout is None:
         step.layout = _layout(step, dtype)
-    source = source_of(block)
+    bounds = assignment.bounds
+    if step.gaps:  # With no travel, bounds of zero make every row due, and become the gaps.
+        bounds = assignment.gaps = np.zeros(block.n_rows, dtype)
     # Covers the rounding of a distance and of the bounds made from it.
-    slack = float(np.finfo(dtype).eps) * (n_features / 2 + 8)
-    state = assignment.labels.view(np.uint32), assignment.bounds
-    change = (_step_groups if n_groups > 1 else _step)(source, *step.layout, slack, *state)
-    return change[:, _WEIGHT : _SUMS + n_features]
+    slack = _EPSILON[dtype.itemsize] * (n_features / 2 + 8)
+    run, labels = _step_groups if n_groups > 1 else _step, assignment.labels.view(np.uint32)
+    return run(source_of(block), *step.layout, slack, labels, bounds)[
+        :, _WEIGHT : _SUMS + n_features
+    ]
 
 
 def _layout(step: Step, dtype: np.dtype) -> tuple[Host, ...]:
-    shared = padded(step.centers, dtype), padded(step.origin[None], np.dtype(np.float64))[0]
+    shared = padded(step.centers, dtype), padded(step.origin[None], _FLOAT64)[0]
     if step.travel is None:
-        return *shared, np.full(len(step.centers) + 1, np.inf)
+        return *shared, np.zeros(len(step.centers) + 1)
     groups, of_center, of_group = step.travel
     of_center = np.append(of_center, np.inf)
     if len(groups) == 1:

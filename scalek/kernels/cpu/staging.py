@@ -131,7 +131,7 @@ def _read_square(
     step: Value,
     n_left: Value,
 ) -> None:
-    """From columns `step` apart, fill the square of `rows` at `index`. Beyond `n_left` they are 0."""
+    """Fill the square of `rows` at `index` from `n_left` columns `step` apart, then zeros."""
     builder, lanes = e.builder, vector_of(e.types[1].dtype).lanes
     columns = []
     for j in map(cgutils.intp_t, range(lanes)):
@@ -213,7 +213,7 @@ def _stage_vectors(source: Source, picks: Host, count: int, rows: Host) -> int:
 
 @helper
 def _stage_squares(source: Source, picks: Host, count: int, rows: Host) -> int:
-    """For data stored by column, as rasters and DataFrames are: stage while the rows are adjacent."""
+    """For data stored by column, like rasters and DataFrames: stage while rows are adjacent."""
     lanes, adjacent = lanes_of(rows), 0
     while adjacent < count and picks[np.uintp(adjacent)] == picks[0] + adjacent:
         adjacent += 1

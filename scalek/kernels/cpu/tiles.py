@@ -58,6 +58,7 @@ def _tile(term: Term, width: int) -> Value:
     @operation(lambda rows, picks, *_: types.UniTuple(vector_of(rows.dtype, width), len(picks)))
     def tile(e: Emitter, rows: Value, picks: Value, panels: Value, first_panel: Value) -> Value:
         """For each picked row, `term` summed over features against `width` panels."""
+        assert e.types[0].dtype == e.types[2].dtype, "a mix of widths would read out of bounds"
         builder, zero = e.builder, cgutils.intp_t(0)
         vector = e.context.get_value_type(e.result.dtype)
         starts = [e.address(0, rows, [pick, zero]) for pick in e.integers(1, picks)]
