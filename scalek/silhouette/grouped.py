@@ -31,6 +31,7 @@ from scalek.silhouette.streaming import queries_at_once
 _LONGEST_STRIP = 1536
 _LARGE_CLUSTER = 128
 _MOST_LARGE_CLUSTERS = 1024
+_SHAPED_FEATURES = 6  # With fewer, the plain bounds are as tight.
 _PROBES = 48  # Rows of a cluster that show which others it needs.
 _PLANNED_WORK = (
     3 * 10**8
@@ -120,7 +121,8 @@ def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Pla
         return _Plan(clusters, edges, strip, None, {})
 
     shapes, shaped = None, large[clusters.spreads[large] > 0]
-    if len(clusters) > 2 and len(shaped) and not clusters.manhattan and n_rows > 16 * n_features:
+    pays = len(clusters) > 2 and _SHAPED_FEATURES <= n_features < n_rows / 16
+    if pays and len(shaped) and not clusters.manhattan:
         each = points.backend.collect(
             partial(shape, edges=edges, clusters=clusters),
             shaped.tolist(),
