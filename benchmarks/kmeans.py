@@ -137,6 +137,7 @@ def predict():
             result = race(
                 partial(getattr(ours, method), X),
                 {"scikit-learn": partial(getattr(theirs, method), X)},
+                rounds=7,  # The time to get fresh memory for the result varies a lot.
             )
             same = np.isclose(
                 result.ours.result[::97], result.peers["scikit-learn"].result[::97], atol=0.02
@@ -157,5 +158,5 @@ def predict():
     )
     row(
         "iris fit, each one's default init",
-        *race(partial(fit, X, 3), peers.default_fit(X, 3)).cells,
+        *race(partial(fit, X, 3), {"scikit-learn": peers.default_fit(X, 3)["scikit-learn"]}).cells,
     )

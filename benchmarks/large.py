@@ -68,6 +68,16 @@ def _fit_file(path):
     return peak_memory(partial(_in_budget, fit, X, K))[0]
 
 
+def _decoding(stored):
+    return stored.map_blocks(
+        lambda chunk: chunk[:1, :1].copy(), chunks=(1, 1), meta=np.empty((0, 0))
+    ).compute
+
+
+def _decode_file(path):
+    return peak_memory(_decoding(da.from_zarr(path)))[0]
+
+
 def _fresh(function, *arguments):
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
@@ -105,6 +115,7 @@ def zarr():
         "Just decoding",
         "Ratio",
         "Private memory",
+        "That of just decoding",
     )
     for order, X in _orders():
         with tempfile.TemporaryDirectory() as folder:
@@ -113,10 +124,7 @@ def zarr():
             counted = stored.map_blocks(
                 lambda chunk, reads=reads.append: reads(1) or chunk, meta=X[:0]
             )
-            decode = stored.map_blocks(
-                lambda chunk: chunk[:1, :1].copy(), chunks=(1, 1), meta=X[:0]
-            ).compute
-            result = race(partial(_in_budget, fit, counted, K), {"decoding": decode})
+            result = race(partial(_in_budget, fit, counted, K), {"decoding": _decoding(stored)})
             passes = len(reads) / stored.numblocks[0] / (1 + len(result.ours.samples))
             a_pass, decoding = result.ours.seconds / passes, result.peers["decoding"].seconds
             cells = (
@@ -125,7 +133,8 @@ def zarr():
                 duration(a_pass),
                 duration(decoding),
             )
-            row(order, *cells, f"{a_pass / decoding:.2f}", _fresh(_fit_file, path))
+            memory = _fresh(_fit_file, path), _fresh(_decode_file, path)
+            row(order, *cells, f"{a_pass / decoding:.2f}", *memory)
 
 
 def generated(n_rows, chunk_rows=CHUNK_ROWS):

@@ -65,6 +65,10 @@ def draw(
     `totals` has a row per block and one column. Or it has a column per cluster, and each draw is
     within the cluster that `clusters`, which ascend, give for it.
     """
+    if len(totals) == 1 and clusters is None:  # Small data has no blocks to choose between.
+        return table.collect(lambda block: _draw_in(block, mass(block), fractions * totals[0, 0]))[
+            0
+        ]
     numbers, within = np.empty(len(fractions), np.intp), np.empty(len(fractions))
     for cluster, draws in _by_value(clusters):
         masses = totals[:, cluster]
@@ -73,7 +77,7 @@ def draw(
     def task(block: Block) -> Rows:
         masses, mine = mass(block), numbers == block.number
         if clusters is None:
-            return take_rows(block, _find(masses, block.n_rows, within[mine]), masses)
+            return _draw_in(block, masses, within[mine])
         order, edges = order_by_cluster(block.codes, totals.shape[1])
         positions, found = within[mine], np.empty(mine.sum(), np.intp)
         for cluster, draws in _by_value(clusters[mine]):
@@ -83,8 +87,6 @@ def draw(
             ]
         return take_rows(block, found, masses)
 
-    if len(totals) == 1:
-        return table.collect(task)[0]
     drawn = Rows.join(table.collect(task, only=np.unique(numbers)))
     return drawn.select(np.argsort(np.argsort(numbers, kind="stable")))
 
@@ -102,6 +104,10 @@ def _by_value(ascending: Host | None) -> list[tuple[int, slice]]:
         return [(0, slice(None))]
     values, starts = np.unique(ascending, return_index=True)
     return list(zip(values, map(slice, starts, [*starts[1:], None]), strict=True))
+
+
+def _draw_in(block: Block, masses: Host | None, positions: Host) -> Rows:
+    return take_rows(block, _find(masses, block.n_rows, positions), masses)
 
 
 def _find(masses: Host | None, length: int, positions: Host) -> Host:

@@ -105,6 +105,7 @@ def best_fit(
             partial(checkpoint.save, number) if checkpoint else None,
         )
 
+    # Runs that take turns, or resume, must each have their own stream of numbers.
     rngs = [rng] if recipe.n_runs == 1 else rng.spawn(recipe.n_runs)
     fits = points.together(
         [partial(run, number=number, rng=own) for number, own in enumerate(rngs)]

@@ -53,8 +53,10 @@ def lloyd(
             if save is not None:
                 save(state)
     # The last pass uses the centres as a model stores them, so that `predict` gives `labels_`.
-    stored = points.space.restore(run.centers)
-    final = stored if points.space.is_plain else points.space.embed(stored)
+    stored = final = run.centers
+    if not points.space.is_plain:
+        stored = points.space.restore(run.centers)
+        final = points.space.embed(stored)
     assignment_of = run.assignment_of
 
     def measure(block: Block, assignment: Assignment) -> float:

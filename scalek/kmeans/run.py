@@ -54,7 +54,7 @@ class Run:
     def update(self) -> float:
         """Move to the means. Returns the sum of the squared steps."""
         totals, spherical = self.totals, self.points.space.projection is not None
-        if totals[:, : _COUNT + 1].min() > 0 and not spherical:
+        if not spherical and totals[:, : _COUNT + 1].min() > 0:
             means = totals[:, _SUMS] / totals[:, _WEIGHT, None] + self.origin
             return self.move_to(means.astype(self.centers.dtype, copy=False))
         totals = totals if self.counts.all() else self._with_empties_filled()

@@ -42,7 +42,6 @@ from scalek.kernels.cpu.staging import (
 from scalek.kernels.cpu.tiles import TALL_ROWS, WIDE_PANELS, tall_picks, tall_squares
 from scalek.kernels.records import Assignment, Step
 
-_FLOAT64 = np.dtype(np.float64)
 _EPSILON = {4: 2.0**-23, 8: 2.0**-52}
 _SCANNED_ROWS = 4096
 _GROUPED_ROWS = 384  # Enough rows at once that each group finds several tiles of work.
@@ -72,7 +71,9 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
 
 
 def _layout(step: Step, dtype: np.dtype) -> tuple[Host, ...]:
-    shared = padded(step.centers, dtype), padded(step.origin[None], _FLOAT64)[0]
+    origin = np.zeros(-(-len(step.origin) // 8) * 8)
+    origin[: len(step.origin)] = step.origin
+    shared = np.array(step.centers, dtype, order="C"), origin
     if step.travel is None:
         return *shared, np.zeros(len(step.centers) + 1)
     groups, of_center, of_group = step.travel
@@ -81,7 +82,8 @@ def _layout(step: Step, dtype: np.dtype) -> tuple[Host, ...]:
         return *shared, of_center + of_group
     members = groups.ravel()
     return (
-        *shared,
+        padded(step.centers, dtype),
+        origin,
         of_center,
         of_group,
         members,

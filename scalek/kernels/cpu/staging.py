@@ -5,6 +5,7 @@ zeros to whole vectors, in a buffer that stays in cache. So any dtype and any st
 in place, and no other loop has a ragged edge.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -55,9 +56,8 @@ class Source(NamedTuple):
 def source_of(block: Block) -> Source:
     """Describe a block, which must outlive the description."""
     rows, space = block.rows, block.space
-    dtype = {"e": _HALF, "?": np.uint8}.get(rows.dtype.char, rows.dtype)
     return Source(
-        np.empty(0, dtype),
+        _element(rows.dtype),
         rows.ctypes.data,
         rows.shape[0],
         rows.shape[1],
@@ -68,6 +68,11 @@ def source_of(block: Block) -> Source:
         space.projection is not None,
         NO_WEIGHTS if block.weights is None else block.weights,
     )
+
+
+@cache
+def _element(dtype: np.dtype) -> Host:
+    return np.empty(0, {"e": _HALF, "?": np.uint8}.get(dtype.char, dtype))
 
 
 def padded(rows: Host, dtype: np.dtype) -> Host:

@@ -21,7 +21,7 @@ from scalek.kernels.records import Pairing
 
 _IN_ORDER = np.empty(0, np.intp)
 _PANEL_BYTES = 480 * 1024  # The panels stay in L2.
-_MOST_ROWS = 512  # Bounds how many terms are summed in float32.
+_MOST_ROWS = 1024  # Bounds how many terms are summed in float32.
 
 
 def distance_sums(block: Block, pairing: Pairing) -> tuple[Host, Host]:
