@@ -112,6 +112,23 @@ def test_another_version_is_refused_up_front(client):
         client.run(pretend, scalek.__version__)
 
 
+def test_a_worker_without_scalek_is_refused_up_front(client):
+    def swap(first, second):
+        modules = __import__("sys").modules
+        modules[first], modules[second] = None, modules[first]  # None makes an import fail.
+
+    KMeans(3).fit(lazy())
+    client.run(swap, "scalek", "hidden")
+    try:
+        with (
+            Client(client.scheduler.address),
+            pytest.raises(RuntimeError, match="does not have scalek"),
+        ):
+            KMeans(3).fit(lazy())
+    finally:
+        client.run(swap, "hidden", "scalek")
+
+
 def test_the_command_line_uses_a_scheduler(client, tmp_path, capsys):
     np.save(tmp_path / "X.npy", X)
     words = [
