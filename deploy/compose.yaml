@@ -20,7 +20,7 @@ services:
 
   worker:
     <<: *node
-    command: [dask, worker, *address, --nthreads, "2", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
+    command: [dask, worker, *address, --interface, "${SCALEK_INTERFACE:-eth0}", --nthreads, "2", --no-dashboard, --dashboard-address, "127.0.0.1:0"]
     depends_on: [scheduler]
     deploy:
       replicas: ${SCALEK_WORKERS:-2}

@@ -29,7 +29,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--walltime", default="01:00:00")
     parser.add_argument("--queue")
     parser.add_argument("--account")
-    parser.add_argument("--host", help="this machine's name on the cluster's own network")
+    parser.add_argument("--interface", help="of the cluster's own network, such as ib0")
     parser.add_argument(
         "--dry-run", action="store_true", help="print the job script, and submit nothing"
     )
@@ -50,9 +50,10 @@ def open_cluster(options: argparse.Namespace, secrets: str) -> SLURMCluster:
         walltime=options.walltime,
         queue=options.queue,
         account=options.account,
+        interface=options.interface,
         security=True,
         shared_temp_directory=secrets,
-        scheduler_options={"host": options.host, "dashboard_address": "127.0.0.1:0"},
+        scheduler_options={"dashboard_address": "127.0.0.1:0"},
         worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],
         **(gpu_settings if options.gpus else {}),
     )

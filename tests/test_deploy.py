@@ -128,6 +128,7 @@ def test_the_compose_commands_on_loopback(tmp_path, protocol, local_silhouettes)
         variables = {
             "SCALEK_SCHEDULER": f"{protocol}://127.0.0.1:{probe.getsockname()[1]}",
             "SCALEK_FILE": "sample:iris",
+            "SCALEK_INTERFACE": "lo",
         }
     services = interpolated(COMPOSE["services"], variables)
     environment = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
@@ -155,7 +156,7 @@ def slurm(*words, home):
         "HOME": str(home),
         "PATH": f"{home}{os.pathsep}{os.environ['PATH']}",
     }
-    command = [sys.executable, DEPLOY / "slurm.py", "--host", "127.0.0.1", *words]
+    command = [sys.executable, DEPLOY / "slurm.py", "--interface", "lo", *words]
     return subprocess.check_output(command, env=environment, text=True, timeout=300)
 
 

@@ -116,13 +116,14 @@ def test_headers_and_gaps(read, content, names, values):
         ),
         ('a,b\n"1,250",3\n"2,500",4\n', "decimals or thousands"),
         ("x\n1,5\n3,25\n", "one column with decimal commas"),
-        ("name,price\na,$5\nb,$7\n", "no column holds features.*numbers with units"),
+        ("size,price\n1.5,$5\n2.5,$7\n", "'price' holds numbers with units"),
+        ("name,day\na,01.02.2024\nb,02.02.2024\n", r"no column holds features.*'day' \(text"),
         (
             "x,y\n" + "1.5,\n" * 120_000 + "2.5,3\n" * 130_000,
             "'y' is empty in the first rows but not later",
         ),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
     with pytest.raises(ValueError, match=message):
@@ -145,7 +146,7 @@ def test_parquet_as_a_file_a_folder_and_a_glob(tmp_path):
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts/_SUCCESS").touch()
     TABLE.assign(id=range(5, 35)).to_parquet(tmp_path / "one.parquet", row_group_size=7)
-    for part in range(15):
+    for part in range(16):
         TABLE[2 * part : 2 * part + 2].to_parquet(
             tmp_path / f"parts/part.{part}.parquet", index=False
         )

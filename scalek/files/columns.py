@@ -9,6 +9,7 @@ import numpy as np
 from scalek.files.request import Request, find_column
 from scalek.kernels.block import Host
 
+DECORATED_NUMBERS = "numbers with units or separators"
 SPARSE = ("empty", "mostly empty")
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|key|no|nr)\.?$|^(index|row|unnamed: \d+|__index_level_\d+__)$"
@@ -37,6 +38,12 @@ def select(names: Sequence[str], samples: Sequence[Host | str], request: Request
     others = [column for column in range(len(names)) if column not in extras.values()]
     reasons = {column: _reason_to_skip(names[column], samples[column]) for column in others}
     skipped = {column: reason for column, reason in reasons.items() if reason}
+    for column, reason in skipped.items():
+        if reason == DECORATED_NUMBERS:  # These were probably meant as features.
+            raise ValueError(
+                f"column {names[column]!r} holds {reason}: save plain numbers, "
+                "or name the other features with --columns"
+            )
     if len(skipped) == len(others):
         listed = ", ".join(
             f"{names[column]!r} ({reason})" for column, reason in list(skipped.items())[:10]

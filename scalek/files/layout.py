@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scalek.files.columns import DECORATED_NUMBERS
 from scalek.files.request import Request
 from scalek.kernels.block import Host
 
@@ -38,8 +39,8 @@ _NUMBER = re.compile(
     r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII
 )
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_DECORATED = re.compile(
-    r"[$€£¥]?\s?[+\-\u2212]?\d[\d\s.,']*\s?(%|[$€£¥]|\s[^\W\d]{1,4}|[kcm]?[gm])?"
+_DECORATED = re.compile(  # Such as $1,250.50, 15% or 39.1 kg.
+    r"[$€£¥]?\s?[+\-\u2212]?(\d{1,3}([\s.,']\d{3})+|\d+)([.,]\d+)?\s?(%|[$€£¥]|\s[^\W\d]{1,4}|[kcm]?[gm])?"
 )
 _PREAMBLE_ROWS = 50
 _PROBED_CELLS = 20_000
@@ -220,4 +221,4 @@ def _sample(cells: list[str]) -> Host | str:
         return np.array(
             [float(cell.replace(",", ".")) if _is_number(cell) else np.nan for cell in cells]
         )
-    return "numbers with units or separators" if all(map(_DECORATED.fullmatch, words)) else "text"
+    return DECORATED_NUMBERS if all(map(_DECORATED.fullmatch, words)) else "text"
