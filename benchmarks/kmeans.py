@@ -1,6 +1,8 @@
 """K-Means in memory: speed and quality."""
 
+import os
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest import mock
 
@@ -12,7 +14,7 @@ from sklearn.datasets import load_iris
 import scalek
 from benchmarks import peers
 from benchmarks.datasets import KMEANS_CASES, mixture, reference
-from benchmarks.harness import RACE_COLUMNS, heading, race, require, row
+from benchmarks.harness import RACE_COLUMNS, alone, duration, heading, race, require, row
 from benchmarks.reference_sse import sse, stored
 
 
@@ -117,9 +119,17 @@ def _optimum_data(name):
     return np.loadtxt(reference(f"optima/{name}.csv"), delimiter=",")
 
 
+def _fill(shape):
+    """The least that any method must do: write a new array, here on all cores."""
+    result = np.empty(shape, np.float32)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(lambda part: part.fill(1), np.array_split(result, 16)))
+    return result
+
+
 def predict():
     """`predict` and `transform` on large input, and everything on iris."""
-    heading("predict, transform, and tiny input", "Case", *RACE_COLUMNS)
+    heading("predict, transform, and tiny input", "Case", *RACE_COLUMNS, "Just filling the result")
     for n, d, k in [
         (10_000_000, 3, 8),
         (2_000_000, 16, 16),
@@ -143,8 +153,9 @@ def predict():
                 result.ours.result[::97], result.peers["scikit-learn"].result[::97], atol=0.02
             )
             require(same.mean() > 0.9999, method)
+            filling = alone(partial(_fill, result.ours.result.shape), rounds=7)
             rate = f"{n * d * k / result.ours.seconds / 1e9:.0f} G terms/s"
-            row(f"{method}, {n:,} x {d}, k={k} ({rate})", *result.cells)
+            row(f"{method}, {n:,} x {d}, k={k} ({rate})", *result.cells, duration(filling.seconds))
     X = load_iris().data
     for name, init in {"an array": X[::50], "k-means++": "k-means++", "random": "random"}.items():
         theirs = sklearn.cluster.KMeans(3, init=init, random_state=0)

@@ -9,6 +9,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
@@ -209,7 +210,7 @@ def cluster():
     labels = fit(X, K).labels_
     local = alone(partial(scalek.silhouette_score, X, labels))
     with _workers(2):
-        wait(arrays := [da.from_array(array, 25_000).persist() for array in (X, labels)])
+        wait(arrays := dask.persist(generated(200_000, 25_000), da.from_array(labels, 25_000)))
         spread = alone(partial(scalek.silhouette_score, *arrays))
     require(abs(spread.result - local.result) < 1e-6, "the distributed silhouette")
     cells = duration(spread.seconds), f"{duration(local.seconds)} (in memory)"

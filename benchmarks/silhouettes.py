@@ -96,20 +96,20 @@ def estimated():
     heading(
         "Sampled silhouette of 300,000 rows, 20 seeds",
         "Case",
-        "scalek, sample_size=2000",
+        "scalek",
         "scikit-learn, sample_size=10000",
         "Time",
         "Error",
     )
-    for name, X, k in [
-        ("mixture, d=6", mixture(300_000, 6, 16), 8),
-        ("mixture, d=32", mixture(300_000, 32, 64), 32),
-        ("Landsat", datasets.landsat()[:300_000], 8),
+    for name, X, k, ours in [
+        ("mixture, d=6", mixture(300_000, 6, 16), 8, 2000),
+        ("mixture, d=32", mixture(300_000, 32, 64), 32, 1000),
+        ("Landsat", datasets.landsat()[:300_000], 8, 10_000),
     ]:
         labels = fit(X, k).labels_
         truth, cells, measured = scalek.silhouette_score(X, labels), [], []
         for score, size in [
-            (scalek.silhouette_score, 2000),
+            (scalek.silhouette_score, ours),
             (sklearn.metrics.silhouette_score, 10_000),
         ]:
             seconds, scores = np.transpose(
@@ -121,7 +121,7 @@ def estimated():
             measured.append([np.median(seconds), np.sqrt(np.mean((scores - truth) ** 2))])
             cells.append(f"{duration(measured[-1][0])}, RMS error {measured[-1][1]:.5f}")
         row(
-            f"{name}, k={k}",
+            f"{name}, k={k}, sample_size={ours}",
             *cells,
             *(f"1/{ratio:.0f}" for ratio in np.divide(measured[1], measured[0])),
         )

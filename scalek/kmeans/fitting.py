@@ -143,9 +143,9 @@ def _searched(
         errors = judge.total(lambda block: np.array([assigning.sse(block, c) for c in rivals]))
         centers = rivals[errors.argmin()]
     if larger is not None:
-        *_, last = iterations(
-            Run(larger, centers, origin), State(centers), recipe.max_iter, recipe.tol
-        )
+        # Iterations are cheap here, so they go further than they will on all rows.
+        run, tol = Run(larger, centers, origin), recipe.tol / 30
+        *_, last = iterations(run, State(centers), recipe.max_iter, tol)
         centers = last.centers
     if not points.streams or len(centers) == 1:
         return State(centers)

@@ -66,11 +66,12 @@ def _row_cost(centers: Host) -> int:
     return (len(centers) + 24) * (centers.shape[1] + 3) * centers.itemsize // 4 + 600
 
 
-def _distinct(states: list[_State]) -> list[_State]:
+def _distinct(states: list[_State], n_rows: int) -> list[_State]:
     """In order of SSE, without those that are only a better one less settled."""
+    apart = min(_ROUGH, 30 / n_rows)  # A larger sample can rank closer results.
     kept: list[_State] = []
     for state in sorted(states, key=lambda state: state.sse):
-        if not kept or state.sse > kept[-1].sse * (1 + _ROUGH):
+        if not kept or state.sse > kept[-1].sse * (1 + apart):
             kept.append(state)
     return kept
 
@@ -103,7 +104,7 @@ class _Search:
                 depth //= 2
             elif failures:
                 depth = int(self.rng.integers(min(_SHALLOW, n_clusters))) + 1
-            found = _distinct([*found, trial])[:n_kept]
+            found = _distinct([*found, trial], self.n_rows)[:n_kept]
             if trial.sse < found[0].sse * (1 + _SETBACK / n_clusters):
                 current = trial
         if self.effort > 0:

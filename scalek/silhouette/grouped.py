@@ -28,7 +28,7 @@ from scalek.silhouette.clusters import Clusters
 from scalek.silhouette.pruning import Shapes, candidates, shape
 from scalek.silhouette.streaming import queries_at_once
 
-_LONGEST_STRIP = 1536
+_LONGEST_STRIP = 4096
 _LARGE_CLUSTER = 128
 _MOST_LARGE_CLUSTERS = 1024
 _SHAPED_FEATURES = 6  # With fewer, the plain bounds are as tight.

@@ -119,12 +119,9 @@ def _step(
             for r in range(np.uintp(count)):
                 picks[r] = due[np.uintp(first) + r]
             stage(source, picks, count, rows)
-            fetch_ahead(
-                source,
-                due,
-                first + count,
-                first + 2 * length if first + 2 * length < n_due else n_due,
-            )
+            if 2 * n_due < len(due):  # The processor fetches a dense run of rows by itself.
+                stop = first + 2 * length
+                fetch_ahead(source, due, first + count, stop if stop < n_due else n_due)
             pack(rows, count, panels)
             for r in range(0, count, WIDE_PANELS * lanes):
                 label, best, second = nearest_two(centers, panels, r // lanes)
