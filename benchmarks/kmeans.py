@@ -2,6 +2,7 @@
 
 import os
 import statistics
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from unittest import mock
@@ -14,7 +15,7 @@ from sklearn.datasets import load_iris
 import scalek
 from benchmarks import peers
 from benchmarks.datasets import KMEANS_CASES, mixture, reference
-from benchmarks.harness import RACE_COLUMNS, alone, duration, heading, race, require, row
+from benchmarks.harness import RACE_COLUMNS, duration, heading, race, require, row
 from benchmarks.reference_sse import sse, stored
 
 
@@ -119,17 +120,22 @@ def _optimum_data(name):
     return np.loadtxt(reference(f"optima/{name}.csv"), delimiter=",")
 
 
-def _fill(shape):
-    """The least that any method must do: write a new array, here on all cores."""
-    result = np.empty(shape, np.float32)
+def _fresh_memory_time(shape):
+    """The slowest of three fills of a new array. All are kept, so the last cannot reuse pages."""
+    arrays, seconds = [np.empty(shape, np.float32) for _ in range(3)], []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda part: part.fill(1), np.array_split(result, 16)))
-    return result
+        for array in arrays:
+            start = time.perf_counter()
+            list(pool.map(lambda part: part.fill(1), np.array_split(array, 16)))
+            seconds.append(time.perf_counter() - start)
+    return max(seconds)
 
 
 def predict():
     """`predict` and `transform` on large input, and everything on iris."""
-    heading("predict, transform, and tiny input", "Case", *RACE_COLUMNS, "Just filling the result")
+    heading(
+        "predict, transform, and tiny input", "Case", *RACE_COLUMNS, "Just filling fresh memory"
+    )
     for n, d, k in [
         (10_000_000, 3, 8),
         (2_000_000, 16, 16),
@@ -153,9 +159,9 @@ def predict():
                 result.ours.result[::97], result.peers["scikit-learn"].result[::97], atol=0.02
             )
             require(same.mean() > 0.9999, method)
-            filling = alone(partial(_fill, result.ours.result.shape), rounds=7)
+            filling = _fresh_memory_time(result.ours.result.shape)
             rate = f"{n * d * k / result.ours.seconds / 1e9:.0f} G terms/s"
-            row(f"{method}, {n:,} x {d}, k={k} ({rate})", *result.cells, duration(filling.seconds))
+            row(f"{method}, {n:,} x {d}, k={k} ({rate})", *result.cells, duration(filling))
     X = load_iris().data
     for name, init in {"an array": X[::50], "k-means++": "k-means++", "random": "random"}.items():
         theirs = sklearn.cluster.KMeans(3, init=init, random_state=0)
