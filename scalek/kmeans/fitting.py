@@ -128,14 +128,10 @@ def _searched(
     points: Points, recipe: Recipe, sample: Coreset, rng: np.random.Generator, room: int
 ) -> State:
     """Search on a small sample, let more rows decide between close results, and settle."""
-    small, origin = sample.shrunk(search_size(points, recipe.n_clusters)), points.origin
-    order = np.argsort(small.tickets)
-    centred = small.rows.points[order]
-    centred -= origin
-    found = search(centred, small.weights[order], recipe.n_clusters, points.summary.counts[0], rng)
-    rivals = [_in_space(centers + origin, points.space) for centers in found]
+    size, origin = search_size(points, recipe.n_clusters), points.origin
+    rivals = _rivals(points, sample.shrunk(size), recipe.n_clusters, rng)
     larger = None
-    if len(sample.tickets) > 2 * len(small.tickets):
+    if len(sample.tickets) > 2 * size:
         larger = points_of(sample.rows.points, sample.weights, points.space.projection)
     centers = rivals[0]
     if len(rivals) > 1:
@@ -150,6 +146,17 @@ def _searched(
     if not points.streams or len(centers) == 1:
         return State(centers)
     return State(centers, margin=boundary.margin_for(points, sample, centers, room), room=room)
+
+
+def _rivals(
+    points: Points, small: Coreset, n_clusters: int, rng: np.random.Generator
+) -> list[Host]:
+    """The search's results. Its copies of the sample end here, before any wait for a pass."""
+    order = np.argsort(small.tickets)
+    centred = small.rows.points[order]
+    centred -= points.origin
+    found = search(centred, small.weights[order], n_clusters, points.summary.counts[0], rng)
+    return [_in_space(centers + points.origin, points.space) for centers in found]
 
 
 def _in_space(means: Host, space: Space) -> Host:
