@@ -27,6 +27,7 @@ class Table:
     space: Space
     kind: Kind
     streams: bool = False  # Whether a pass costs enough that algorithms should save them.
+    on_device: bool = False  # Whether an accelerator runs the kernels. It wants few, large tasks.
     classes: Host = field(default_factory=lambda: np.empty(0))  # The labels that codes stand for.
     names: Sequence[Any] | None = None  # Of the features.
     features: Features | None = None

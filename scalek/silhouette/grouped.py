@@ -112,9 +112,9 @@ def _places(order: Host, sizes: Sequence[int] | Host) -> list[Host]:
 
 def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Plan:
     n_rows, n_features = points.n_rows, points.n_features
-    strip = min(
-        _LONGEST_STRIP, max(384, n_rows // 16), queries_at_once(points, len(clusters), n_rows)
-    )
+    strip = queries_at_once(points, len(clusters), n_rows)
+    if not points.on_device:
+        strip = min(strip, _LONGEST_STRIP, max(384, n_rows // 16))
     least = max(_LARGE_CLUSTER, n_rows // _MOST_LARGE_CLUSTERS)
     large = np.flatnonzero((np.diff(edges) >= least) & (clusters.counts > 0))
     if n_rows**2 * (n_features + 8) < _PLANNED_WORK or len(large) == 0:
@@ -129,6 +129,8 @@ def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Pla
             sheet,
         )
         shapes = Shapes.join(each)
+    if points.on_device:  # There, threads that share a column would have to wait for each other.
+        return _Plan(clusters, edges, strip, shapes, {})
 
     def needs(group: Host, sheet: Block) -> Host:
         probes = np.linspace(edges[group], edges[group + 1] - 1, _PROBES, dtype=np.intp).T

@@ -17,6 +17,7 @@ from scalek.silhouette.clusters import Clusters
 from scalek.silhouette.pruning import candidates
 
 _TASK_WORK = 4 * 10**10  # Multiplications: a task ends soon enough to answer Ctrl-C.
+_DEVICE_TASK_WORK = 4 * 10**12
 _TABLE_BYTES = 32 * 2**20
 
 
@@ -25,7 +26,8 @@ def queries_at_once(points: Points, n_clusters: int, n_targets: int) -> int:
     room = min(_TABLE_BYTES, current().planning_memory // 8) // (
         40 * n_clusters + 16 * points.n_features
     )
-    return max(1, min(room, _TASK_WORK // (n_targets * (points.n_features + 8))))
+    work = _DEVICE_TASK_WORK if points.on_device else _TASK_WORK
+    return max(1, min(room, work // (n_targets * (points.n_features + 8))))
 
 
 def against_all(points: Points, clusters: Clusters, rows: Rows) -> Neighbours:
