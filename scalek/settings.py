@@ -25,6 +25,7 @@ _CGROUP_FILES = [
 class Settings:
     threads: int | None = None
     memory: int | None = None
+    device_memory: int | None = None
     progress: bool = False
     kernels: str = "auto"
 
@@ -56,6 +57,7 @@ def config(
     *,
     threads: int | None = None,
     memory: int | str | None = None,
+    device_memory: int | str | None = None,
     progress: bool | None = None,
     kernels: str | None = None,
 ) -> Iterator[None]:
@@ -68,6 +70,8 @@ def config(
     memory : int or str, optional
         Working memory beyond the input and the results: bytes, or a size such as "256MB" or
         "2GiB". The default follows the memory that is free, container limits included.
+    device_memory : int or str, optional
+        The same for a GPU. The default is three quarters of the card's memory.
     progress : bool, optional
         Whether long calls draw a progress bar on standard error. Off by default.
     kernels : {"auto", "portable"}, optional
@@ -83,7 +87,9 @@ def config(
     if threads is not None:
         changes["threads"] = whole_number("threads", threads, least=1)
     if memory is not None:
-        changes["memory"] = _parse_size(memory)
+        changes["memory"] = _parse_size("memory", memory)
+    if device_memory is not None:
+        changes["device_memory"] = _parse_size("device_memory", device_memory)
     if progress is not None:
         changes["progress"] = progress
     if kernels is not None:
@@ -95,17 +101,17 @@ def config(
         _active.reset(token)
 
 
-def _parse_size(size: int | str) -> int:
+def _parse_size(name: str, size: int | str) -> int:
     match = _SIZE.fullmatch(str(size))
     if match is None:
         raise ValueError(
-            f"memory must be a number of bytes or a size such as '256MB', not {size!r}"
+            f"{name} must be a number of bytes or a size such as '256MB', not {size!r}"
         )
     number, prefix, binary = match.groups()
     power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
     n_bytes = int(float(number) * (1024 if binary else 1000) ** power)
     if n_bytes < _LEAST_MEMORY:
-        raise ValueError(f"memory must be at least 1MB, not {size!r}")
+        raise ValueError(f"{name} must be at least 1MB, not {size!r}")
     return n_bytes
 
 

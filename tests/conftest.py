@@ -1,5 +1,8 @@
 import os
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+from unittest.mock import patch
 
 import array_api_strict
 import dask.array as da
@@ -7,13 +10,18 @@ import matplotlib
 import numpy as np
 import pytest
 from hypothesis import settings
+from numpy.lib.array_utils import byte_bounds
 
 import scalek
+from scalek.data import inputs, placing
 from scalek.kernels.devices import to_host
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+HAS_GPU = find_spec("cupy") is not None and __import__("cupy").is_available()
+if HAS_GPU and os.environ.get("SCALEK_TEST_WITHOUT_POOL"):
+    __import__("cupy").cuda.set_allocator(None)
 
 
 def host(result):
@@ -31,17 +39,66 @@ def on_other_device(array):
     return array_api_strict.asarray(array, device=array_api_strict.Device("device1"))
 
 
-@pytest.fixture(params=["numpy", "portable", "strict", "dask", "cupy"])
+def on_gpu(array):
+    """With the same strides."""
+    import cupy
+
+    if not array.dtype.isnative or not array.size:
+        return cupy.asarray(array.astype(array.dtype.newbyteorder("=")))
+    low, high = byte_bounds(array)
+    memory = cupy.empty(high - low, np.uint8)
+    memory.data.copy_from_host(low, high - low)
+    return cupy.ndarray(
+        array.shape, array.dtype, memory.data + (array.ctypes.data - low), array.strides
+    )
+
+
+def place_streamed(job):
+    """As for backend="cupy" on data too large for the GPU: in a few blocks, of which one stays."""
+    placement = placing.place(job._replace(backend="cupy"))
+    if job.uses_dask:
+        return placement
+    lengths = [len(part) for part in np.array_split(job.matrix, min(3, len(job.matrix)))]
+    return placement._replace(lengths=lengths, n_kept=1, streams=True)
+
+
+PLACES = {
+    "numpy": np.asarray,
+    "portable": np.asarray,
+    "strict": on_other_device,
+    "dask": uneven_chunks,
+    "cupy": on_gpu,
+    "cupy-portable": on_gpu,
+    "cupy-streamed": np.asarray,
+    "cupy-dask": lambda array: uneven_chunks(on_gpu(array)),
+}
+
+
+def places(*names):
+    return [pytest.param(name, marks=[pytest.mark.gpu] * ("cupy" in name)) for name in names]
+
+
+@contextmanager
+def placed(name):
+    """Yields a function that moves a NumPy array there."""
+    with ExitStack() as stack:
+        stack.enter_context(scalek.config(kernels="portable" if "portable" in name else "auto"))
+        if name == "cupy-streamed":
+            stack.enter_context(patch.dict(inputs.BACKENDS, auto="cupy"))
+            stack.enter_context(patch.object(inputs, "place", place_streamed))
+        yield lambda array: PLACES[name](np.asarray(array))
+
+
+@pytest.fixture(params=places(*PLACES))
 def put(request):
     """Moves a NumPy array to each backend in turn."""
-    convert = {"strict": on_other_device, "dask": uneven_chunks}.get(request.param, np.asarray)
-    if request.param == "cupy":
-        cupy = pytest.importorskip("cupy")
-        if not cupy.is_available():
-            pytest.skip("there is no GPU")
-        convert = cupy.asarray
-    with scalek.config(kernels="portable" if request.param == "portable" else "auto"):
-        yield lambda array: convert(np.asarray(array))
+    with placed(request.param) as move:
+        yield move
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not HAS_GPU:
+        (pytest.fail if os.environ.get("SCALEK_REQUIRE_GPU") else pytest.skip)("there is no GPU")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Both kernel sets against naive float64, over odd shapes, strides and dtypes."""
+"""Every kernel set against naive float64, over odd shapes, strides and dtypes."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from scipy.spatial.distance import cdist
 
 import scalek
 from tests import naive
+from tests.conftest import PLACES, host, placed, places
 
 LAYOUTS = {
     "C": np.ascontiguousarray,
@@ -22,7 +23,7 @@ LAYOUTS = {
     "swapped": lambda X: X.astype(X.dtype.newbyteorder()),
 }
 pytestmark = [
-    pytest.mark.parametrize("kernels", ["auto", "portable"]),
+    pytest.mark.parametrize("place", places(*(n for n in PLACES if n not in ("strict", "dask")))),
     pytest.mark.filterwarnings("ignore:only .* distinct clusters"),
 ]
 
@@ -48,11 +49,12 @@ def tolerance(X):
 @given(
     problems(), st.sampled_from(["euclidean", "manhattan", "sqeuclidean", "cosine", "correlation"])
 )
-def test_silhouette(kernels, problem, metric):
+def test_silhouette(place, problem, metric):
     X, labels, weights = problem
     assume(X.shape[1] > 3 or metric not in ("cosine", "correlation"))
-    with scalek.config(kernels=kernels):
-        found = scalek.silhouette_details(X, labels, metric=metric, sample_weight=weights)
+    with placed(place) as put:
+        found = scalek.silhouette_details(put(X), labels, metric=metric, sample_weight=weights)
+        found = found._make(map(host, found))
     a, b, _, s = naive.silhouette(X, labels, metric, weights)
     assert found.s == approx(s, abs=tolerance(X))
     assert found.a == approx(a, rel=tolerance(X), abs=1e-10)
@@ -60,20 +62,20 @@ def test_silhouette(kernels, problem, metric):
 
 
 @given(problems(), st.sampled_from(["auto", "k-means++", "random"]))
-def test_a_fit_is_a_fixed_point_of_lloyd(kernels, problem, init):
+def test_a_fit_is_a_fixed_point_of_lloyd(place, problem, init):
     X, labels, weights = problem
     before, points = X.copy(), X.astype(float)
-    with scalek.config(kernels=kernels):
+    with placed(place) as put:
         model = scalek.KMeans(labels.max() + 1, init=init, n_init=1, tol=0, random_state=0).fit(
-            X, sample_weight=weights
+            data := put(X), sample_weight=weights
         )
-        predicted, transformed = model.predict(X), model.transform(X)
+        predicted, transformed = host(model.predict(data)), host(model.transform(data))
     distances, weights = (
         cdist(points, model.cluster_centers_),
         np.ones(len(X)) if weights is None else weights,
     )
-    assert np.array_equal(X, before)
-    assert np.array_equal(predicted, model.labels_)
+    assert np.array_equal(host(data), before)
+    assert np.array_equal(predicted, host(model.labels_))
     np.testing.assert_allclose(transformed, distances, tolerance(X))
     assert distances[np.arange(len(X)), predicted] == approx(
         distances.min(axis=1), rel=tolerance(X)
@@ -87,10 +89,10 @@ def test_a_fit_is_a_fixed_point_of_lloyd(kernels, problem, init):
 
 
 @given(problems(dtypes=("f4", "f8", "f2", "u1", "i2", "i8", "?")))
-def test_moments(kernels, problem):
+def test_moments(place, problem):
     X, labels, weights = problem
-    with scalek.config(kernels=kernels):
-        table = scalek.describe_clusters(X, labels, sample_weight=weights)
+    with placed(place) as put:
+        table = scalek.describe_clusters(put(X), labels, sample_weight=weights)
     for label, row in table.iterrows():
         shares = (labels == label) * (1 if weights is None else weights)
         mean = np.average(X.astype(float), axis=0, weights=shares)
@@ -100,14 +102,14 @@ def test_moments(kernels, problem):
         )
 
 
-def test_every_float16_is_read_exactly(kernels):
+def test_every_float16_is_read_exactly(place):
     values = np.arange(2**16, dtype=np.uint16).view(np.float16)
     finite = values[np.isfinite(values)]
-    with scalek.config(kernels=kernels):
+    with placed(place) as put:
         model = scalek.KMeans(1).fit(np.zeros((1, 1), "f4"))
-        assert model.transform(finite[:, None])[:, 0] == approx(
+        assert host(model.transform(put(finite[:, None])))[:, 0] == approx(
             np.abs(finite.astype("f4")), rel=1e-6, abs=0
         )
         for special, name in [(np.nan, "NaN"), (-np.inf, "infinity")]:
             with pytest.raises(ValueError, match=name):
-                model.predict(np.array([[special]], "f2"))
+                host(model.predict(put(np.array([[special]], "f2"))))

@@ -4,6 +4,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from scalek import __version__
+from scalek.kernels.devices import require_gpu
 
 _checked: WeakKeyDictionary[Any, set[str]] = WeakKeyDictionary()
 
@@ -17,6 +18,11 @@ def connect(address: str) -> Any:
             "a scheduler needs distributed: install scalek with its distributed extra"
         ) from error
     return Client(address)
+
+
+def require_gpu_workers(client: Any) -> None:
+    """Raise, with what is missing, unless every worker has CuPy and a GPU."""
+    client.run(require_gpu, "dask-cupy")
 
 
 def require_scalek(client: Any) -> None:

@@ -6,12 +6,13 @@ from typing import Any
 
 from scalek import __version__
 from scalek.kernels.cpu.tiles import instruction_set
-from scalek.kernels.devices import gpu_names, require_gpu
+from scalek.kernels.devices import gpu_names, lack_for_fused, require_gpu
 from scalek.settings import current
 
 _PACKAGES = (
     "numpy",
     "numba",
+    "triton",
     "dask",
     "distributed",
     "xarray",
@@ -27,8 +28,10 @@ def describe_machine() -> dict[str, Any]:
     try:
         require_gpu("cupy")
         gpus, gpu_backends = gpu_names(), ["cupy", "dask-cupy"]
+        lack = lack_for_fused(0)
+        gpu_kernels = f"portable ({lack})" if lack else "fused"
     except (ImportError, RuntimeError) as error:
-        gpus, gpu_backends = [f"none ({error})"], []
+        gpus, gpu_backends, gpu_kernels = [f"none ({error})"], [], "none"
     return {
         "scalek": __version__,
         "python": platform.python_version(),
@@ -37,7 +40,7 @@ def describe_machine() -> dict[str, Any]:
         "cpu kernels": f"tuned, for {name}",
         "vector bits": bits,
         "gpus": ", ".join(gpus),
-        "gpu kernels": "portable",
+        "gpu kernels": gpu_kernels,
     } | {package: _version(package) for package in _PACKAGES}
 
 

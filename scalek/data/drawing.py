@@ -8,13 +8,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from scalek.data.points import Points
 from scalek.data.table import Table
-from scalek.kernels.block import Block, Host
+from scalek.kernels.block import Array, Block, Host
 from scalek.kernels.cpu.host import order_by_cluster
+from scalek.kernels.devices import beside, pick, to_host
 
-Mass = Callable[[Block], Host | None]  # None means 1 for every row.
+Mass = Callable[[Block], Array]  # On the host or beside the rows. None means 1 for every row.
 
 
 class Rows(NamedTuple):
@@ -38,13 +40,13 @@ def weight_mass(block: Block) -> Host | None:
     return block.weights
 
 
-def take_rows(block: Block, indices: Host, masses: Host | None = None) -> Rows:
+def take_rows(block: Block, indices: Host, masses: Array = None) -> Rows:
     ones = np.ones(len(indices))
     return Rows(
         block.kernels.take(block, indices),
         ones if block.weights is None else block.weights[indices],
         np.zeros(len(indices), np.int32) if block.codes is None else block.codes[indices],
-        ones if masses is None else masses[indices],
+        ones if masses is None else pick(masses, indices),
         block.start + indices,
     )
 
@@ -72,7 +74,9 @@ def draw(
     numbers, within = np.empty(len(fractions), np.intp), np.empty(len(fractions))
     for cluster, draws in _by_value(clusters):
         masses = totals[:, cluster]
-        numbers[draws], within[draws] = _locate(masses, fractions[draws] * masses.sum())
+        positions = fractions[draws] * masses.sum()
+        numbers[draws] = found = _find(masses, len(masses), positions)
+        within[draws] = np.maximum(positions - masses.cumsum()[found] + masses[found], 0)
 
     def task(block: Block) -> Rows:
         masses, mine = mass(block), numbers == block.number
@@ -106,18 +110,20 @@ def _by_value(ascending: Host | None) -> list[tuple[int, slice]]:
     return list(zip(values, map(slice, starts, [*starts[1:], None]), strict=True))
 
 
-def _draw_in(block: Block, masses: Host | None, positions: Host) -> Rows:
+def _draw_in(block: Block, masses: Array, positions: Host) -> Rows:
     return take_rows(block, _find(masses, block.n_rows, positions), masses)
 
 
-def _find(masses: Host | None, length: int, positions: Host) -> Host:
+def _find(masses: Array, length: int, positions: Host) -> Host:
+    """The entry that holds each position, and never one without mass."""
     if masses is None:
         return np.minimum(positions.astype(np.intp), length - 1)
-    return _locate(masses, positions)[0]
-
-
-def _locate(masses: Host, positions: Host) -> tuple[Host, Host]:
-    """The entry that holds each position, never one without mass, and how far into it."""
-    ends = masses.cumsum(dtype=np.float64)
-    found = np.minimum(ends.searchsorted(positions, "right"), ends.searchsorted(ends[-1]))
-    return found, np.maximum(positions - ends[found] + masses[found], 0)
+    if isinstance(masses, np.ndarray):
+        ends = masses.cumsum(dtype=np.float64)
+        return np.minimum(ends.searchsorted(positions, "right"), ends.searchsorted(ends[-1]))
+    # A parallel running sum rounds differently from entry to entry, so it must pass over zeros.
+    xp = array_namespace(masses)
+    (heavy,) = xp.nonzero(masses)
+    ends = xp.cumulative_sum(xp.astype(xp.take(masses, heavy), xp.float64))
+    found = xp.searchsorted(ends, beside(positions, ends), side="right")
+    return pick(heavy, np.minimum(to_host(found), heavy.shape[0] - 1))

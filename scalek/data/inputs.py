@@ -1,6 +1,5 @@
-"""Cut the input into blocks, and choose where they run."""
+"""Turn the arguments of a call into a table of blocks."""
 
-import math
 from dataclasses import replace
 from itertools import accumulate, pairwise
 from typing import Any
@@ -8,25 +7,22 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, is_dask_array
 
-from scalek.backends import Backend, Deferred
+from scalek.backends import Deferred
 from scalek.backends.threads import Threads
 from scalek.checks import one_of
-from scalek.data.containers import Source, read_source
+from scalek.data.containers import read_source
 from scalek.data.grids import FeatureDim, Features
 from scalek.data.labels import encode_labels
 from scalek.data.loading import Loader
+from scalek.data.placing import Job, host_lengths, place
 from scalek.data.points import Points, measure
 from scalek.data.results import Kind
 from scalek.data.table import Table
 from scalek.kernels.block import Array, Block, Host, Projection, Space
-from scalek.kernels.devices import require_gpu
 from scalek.settings import current
 
 BACKENDS = {"auto": None, "numpy": "numpy", "cupy": "cupy", "dask": None, "dask-cupy": "cupy"}
 NO_LABELS = object()
-
-_BLOCK_BYTES = 32 * 2**20
-_BLOCK_WORK = 2 * 10**10  # Multiplications: a block ends soon enough to answer Ctrl-C.
 
 
 def open_table(
@@ -52,10 +48,8 @@ def open_table(
     """
     library = BACKENDS[one_of("backend", backend, BACKENDS)]
     one_of("missing", missing, ("auto", "omit", "raise"))
-    if library == "cupy":
-        require_gpu(backend)
     source, settings = read_source(X, feature_dim, features), current()
-    matrix, (n_rows, n_features) = source.matrix, source.matrix.shape
+    matrix = source.matrix
     if missing == "auto" and source.marks_missing:
         missing = "omit"
     classes, codes = np.empty(0), None
@@ -65,37 +59,30 @@ def open_table(
         truth = encode_labels(source.vector("truth", truth)).codes
     weights = None if weights is None else source.weights(weights)
 
-    lazy, space = is_dask_array(matrix), Space.plain(n_features, _arithmetic_dtype(matrix))
-    row_bytes = space.dtype.itemsize * (n_features + 2 * result_width) + 64
-    if lazy:
-        lengths = [part for length in matrix.chunks[0] for part in _cut_giant(length, row_bytes)]
-    else:
-        lengths = _block_lengths(matrix.shape, row_bytes, max(n_clusters, len(classes)))
+    lazy, space = is_dask_array(matrix), Space.plain(matrix.shape[1], _arithmetic_dtype(matrix))
+    n_clusters = max(n_clusters, len(classes))
+    job = Job(matrix, backend, source.local, space.dtype.itemsize, n_clusters, result_width)
+    runner, lengths, n_kept, streams, on_device = place(job)
     edges = list(accumulate(lengths, initial=0))
-    loader = Loader(space, missing, library, settings.kernels == "portable")
+    n_copiers = 1 if job.uses_dask else settings.n_threads
+    loader = Loader(space, missing, library, settings.kernels == "portable", n_copiers)
     columns = [chunks_of(values, edges, lazy) for values in (matrix, weights, codes, truth)]
     loads = [
         Deferred(loader.load, (*chunks, n, edges[n]))
         for n, chunks in enumerate(zip(*columns, strict=True))
     ]
-
-    affordable = max(1, settings.planning_memory // (2 * max(lengths) * row_bytes))
-    runner = _backend(backend, source, min(settings.n_threads, affordable))
-    n_bytes = n_rows * n_features * space.dtype.itemsize
-    fits = library != "cupy" and settings.allows_cache(n_bytes + 16 * n_rows)
-    parts = runner.cache(loads) if not once and (fits or runner.is_remote) else loads
-    like = matrix._meta if lazy else matrix[:0, :]
+    parts = runner.cache(loads[:n_kept]) + loads[n_kept:] if n_kept and not once else loads
+    like = job.like
     masked = (isinstance(getattr(v, "_meta", v), np.ma.MaskedArray) for v in (like, weights))
-    masks = missing == "omit" or any(masked)
-    on_disk = n_bytes > settings.planning_memory and _is_mapped(matrix)
     return Table(
         runner,
         parts,
         loads if lazy else parts,
         edges,
         space,
-        Kind(like, lazy, masks, source.grid),
-        streams=on_disk or not isinstance(runner, Threads),
+        Kind(like, lazy, missing == "omit" or any(masked), source.grid),
+        streams,
+        on_device,
         classes=classes,
         names=source.names,
         features=source.features,
@@ -104,7 +91,8 @@ def open_table(
 
 def points_of(points: Host, weights: Host | None = None, projection: Projection = None) -> Points:
     """Over host points that scalek made itself, and so in their own dtype whatever their size."""
-    edges = list(accumulate(_block_lengths(points.shape, points[0].nbytes + 64, 1), initial=0))
+    lengths = host_lengths(Job(points, "numpy", True, points.itemsize, result_width=0))
+    edges = list(accumulate(lengths, initial=0))
     space = replace(Space.plain(points.shape[1], points.dtype), projection=projection)
     parts = zip(chunks_of(points, edges, False), chunks_of(weights, edges, False), strict=True)
     blocks = [
@@ -113,45 +101,6 @@ def points_of(points: Host, weights: Host | None = None, projection: Projection 
     return measure(
         Table(Threads(current().n_threads), blocks, blocks, edges, space, Kind(points[:0]))
     )
-
-
-def _backend(name: str, source: Source, n_threads: int) -> Backend:
-    if not (is_dask_array(source.matrix) or name.startswith("dask")):
-        return Threads(n_threads)
-    from scalek.backends.dask import Dask
-
-    return Dask(n_threads, local=name in ("numpy", "cupy") or source.local)
-
-
-def _is_mapped(array: Any) -> bool:
-    return isinstance(array, np.memmap) or (
-        isinstance(array, np.ndarray) and _is_mapped(array.base)
-    )
-
-
-def _block_lengths(shape: tuple[int, ...], row_bytes: int, n_clusters: int) -> list[int]:
-    """Near-equal lengths. They fix the order of sums, so threads and free memory play no part."""
-    n_rows, work_per_row = shape[0], shape[1] + 8
-    longest = min(
-        min(_BLOCK_BYTES, current().planning_memory // 8) // row_bytes,
-        _BLOCK_WORK // (min(n_clusters, n_rows) * work_per_row),
-    )
-    # Both the number of blocks and their size grow with the job, to feed more threads.
-    for_threads = 2 ** int(math.log2(max(1, n_rows * work_per_row / 1e5)) / 2)
-    return _even(n_rows, min(n_rows, max(for_threads, math.ceil(n_rows / max(longest, 1)))))
-
-
-def _cut_giant(length: int, row_bytes: int) -> list[int]:
-    """A user's chunk stays whole, unless it is so large that it would leave the threads idle."""
-    giant = length * row_bytes > 16 * _BLOCK_BYTES
-    return (
-        _even(length, min(length, length * row_bytes // (2 * _BLOCK_BYTES))) if giant else [length]
-    )
-
-
-def _even(total: int, count: int) -> list[int]:
-    length, longer = divmod(total, count)
-    return [length + 1] * longer + [length] * (count - longer)
 
 
 def chunks_of(values: Array, edges: list[int], lazy: bool) -> list[Any]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
+from array_api_compat import array_namespace, is_cupy_array
 
 from scalek.data.labels import OMITTED
 from scalek.kernels.block import Array, Block, Host, Space
@@ -19,6 +19,7 @@ class Loader:
     missing: str
     library: str | None  # "numpy" or "cupy" moves the rows there.
     portable: bool
+    n_copiers: int  # Threads that may copy one block to a GPU.
 
     def load(
         self,
@@ -47,17 +48,9 @@ class Loader:
             )
         if weights is not None:
             weights = _checked_weights(weights)
-        return Block(
-            self._placed(rows),
-            self.space,
-            weights,
-            codes,
-            kept,
-            number,
-            start,
-            self.portable,
-            truth,
-        )
+        rows = self._placed(rows)
+        block = Block(rows, self.space, weights, codes, kept, number, start, self.portable, truth)
+        return block.with_weights_placed()
 
     def _gaps(self, rows: Array, start: int) -> Host | None:
         """Which rows lack a value. Kernels report any NaN that is not looked for here."""
@@ -81,10 +74,10 @@ class Loader:
         return gaps
 
     def _placed(self, rows: Array) -> Array:
-        if self.library == "cupy":
-            import cupy
+        if self.library == "cupy" and not is_cupy_array(rows):
+            from scalek.backends.gpu import upload
 
-            return cupy.asarray(rows)
+            return upload(to_host(rows), self.n_copiers)
         return to_host(rows) if self.library == "numpy" else rows
 
 

@@ -8,7 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
+from array_api_compat import array_namespace, is_cupy_array
 
+from scalek.kernels.devices import beside, lack_for_fused
 from scalek.lazy import lazy
 
 if TYPE_CHECKING:
@@ -55,6 +57,11 @@ class Space:
     def is_plain(self) -> bool:
         return self.projection is None and not self.shift.any() and bool((self.factor == 1).all())
 
+    @lazy
+    def slack(self) -> float:
+        """The share of a distance, or of a bound made from it, that rounding may account for."""
+        return float(np.finfo(self.dtype).eps) * (len(self.shift) / 2 + 8)
+
     def embed(self, rows: Host) -> Host:
         """Turn host rows in the data's own units into points."""
         block = Block(rows, self)
@@ -85,6 +92,7 @@ class Block(NamedTuple):
     start: int = 0  # Position of the block's first input row.
     portable: bool = False
     attached: Any = None  # See `Table.attach`.
+    device_weights: Array = None  # A copy of `weights`, to save sending them with every task.
 
     @classmethod
     def of_points(
@@ -107,8 +115,12 @@ class Block(NamedTuple):
     @property
     def kernels(self) -> Kernels:
         """The fastest kernel set for these rows."""
-        tuned = isinstance(self.rows, np.ndarray) and not self.portable
-        return _kernel_set("cpu" if tuned else "portable")
+        if self.portable:
+            return _kernel_set("portable")
+        if isinstance(self.rows, np.ndarray):
+            return _kernel_set("cpu")
+        fused = is_cupy_array(self.rows) and not lack_for_fused(self.rows.device.id)
+        return _kernel_set("gpu" if fused else "portable")
 
     @property
     def precise(self) -> Block:
@@ -120,9 +132,31 @@ class Block(NamedTuple):
         """The weights, or ones."""
         return np.ones(self.n_rows) if self.weights is None else self.weights
 
-    def weighted(self, values: Host) -> Host:
-        """One value a row, times the row's weight."""
-        return values if self.weights is None else values * self.weights
+    @property
+    def placed_weights(self) -> Array:
+        """The weights on the device of the rows, or None."""
+        if self.weights is None or self.device_weights is not None:
+            return self.device_weights
+        return beside(self.weights, self.rows)
+
+    def with_weights_placed(self) -> Block:
+        if self.weights is None or isinstance(self.rows, np.ndarray):
+            return self
+        return self._replace(device_weights=self.placed_weights)
+
+    def weighted(self, values: Array) -> Array:
+        """One value a row, on the host or beside the rows, times the row's weight."""
+        if self.weights is None:
+            return values
+        return values * (self.weights if isinstance(values, np.ndarray) else self.placed_weights)
+
+    def total(self, values: Array) -> float:
+        """The weighted sum of one value a row, in float64."""
+        values = self.weighted(values)
+        if isinstance(values, np.ndarray):
+            return float(values.sum(dtype=np.float64))
+        xp = array_namespace(values)
+        return float(xp.sum(xp.astype(values, xp.float64, copy=False)))
 
 
 @cache

@@ -1,23 +1,46 @@
-"""Every copy between the host and a device."""
+"""What is known of devices, and the copies between them and the host."""
 
 from functools import cache
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device
-
-from scalek.kernels.block import Array, Host
+from array_api_compat import array_namespace, device, is_cupy_array
 
 
-def to_host(array: Array) -> Host:
+def to_host(array: Any) -> np.ndarray[Any, Any]:
     """A NumPy array with the same values."""
-    return array if isinstance(array, np.ndarray) else np.from_dlpack(array, device="cpu")
+    if isinstance(array, np.ndarray):
+        return array
+    return array.get() if is_cupy_array(array) else np.from_dlpack(array, device="cpu")
 
 
-def beside(values: Array, like: Array) -> Array:
+def to_host_briefly(array: Any) -> np.ndarray[Any, Any]:
+    """The same in pinned memory, which is quicker to fill and too scarce to keep."""
+    if not is_cupy_array(array):
+        return to_host(array)
+    import cupyx
+
+    return array.get(out=cupyx.empty_pinned(array.shape, array.dtype))
+
+
+def beside(values: Any, like: Any) -> Any:
     """`values` in the library and on the device of `like`."""
     if isinstance(like, np.ndarray):
         return to_host(values)
     return array_namespace(like).asarray(values, device=device(like))
+
+
+def where_true(flags: Any) -> np.ndarray[Any, Any]:
+    """The positions of the true ones, on the host."""
+    return to_host(array_namespace(flags).nonzero(flags)[0])
+
+
+def pick(values: Any, positions: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    """Some entries of a vector, on the host."""
+    if isinstance(values, np.ndarray):
+        return values[positions]
+    return to_host(array_namespace(values).take(values, beside(positions, values)))
 
 
 @cache
@@ -28,8 +51,25 @@ def require_gpu(backend: str) -> None:
         raise ImportError(
             f"backend={backend!r} needs CuPy: install scalek with its cuda12 or cuda13 extra"
         ) from error
-    if backend == "cupy" and not cupy.is_available():  # Under Dask, the workers hold the GPUs.
-        raise RuntimeError("backend='cupy' needs an NVIDIA GPU and driver, and CuPy finds none")
+    if not cupy.is_available():
+        raise RuntimeError(
+            f"backend={backend!r} needs an NVIDIA GPU and driver, and CuPy finds none"
+        )
+
+
+@cache
+def lack_for_fused(number: int) -> str | None:
+    """What keeps the fused kernels from running on a GPU, if anything."""
+    import cupy
+
+    if find_spec("triton") is None:
+        return "Triton is not installed"
+    from triton import __version__
+
+    if not __version__.startswith("3.6."):  # Starting its kernels depends on how it calls them.
+        return f"Triton is {__version__}, not 3.6"
+    capability = int(cupy.cuda.Device(number).compute_capability)
+    return None if capability >= 80 else "the GPU's compute capability is below 8.0"
 
 
 def gpu_names() -> list[str]:

@@ -20,6 +20,15 @@ class Moments(NamedTuple):
     low: Host  # (features,), over all clusters
     high: Host
 
+    @classmethod
+    def around(
+        cls, counts: Host, weights: Host, pivots: Host, first: Host, second: Host, *limits: Host
+    ) -> Moments:
+        """From weighted sums of the offsets from a member of each cluster, and of their squares."""
+        offsets = first / np.where(counts > 0, weights, 1)[:, None]
+        squares = np.maximum(second - first * offsets, 0)
+        return cls(counts, weights, pivots + offsets, squares, *limits)
+
     def merge(self, other: Moments) -> Moments:
         """Combine by Chan's rule, which takes no difference of large sums."""
         weights = self.weights + other.weights
@@ -39,6 +48,10 @@ class Moments(NamedTuple):
         return self.squares / np.where(self.weights > 0, self.weights, 1)[:, None]
 
 
+# Columns of a table of totals, or of their changes, which has a row per cluster.
+WEIGHT, COUNT, SUMS = 0, 1, 2
+
+
 class Travel(NamedTuple):
     """How far centres have gone since a fit began: all that distance bounds need to know."""
 
@@ -55,7 +68,8 @@ class Step:
     origin: Host  # Rows are summed relative to this point, which is near the data.
     travel: Travel | None = None  # None where no bounds are kept.
     gaps: bool = False  # Whether to fill `Assignment.gaps`, which rules out `travel`.
-    layout: tuple[Host, ...] | None = None  # A kernel set's own arrangement of the above.
+    ceilings: tuple[float, float] = (np.inf, np.inf)  # On any cluster's weight, and on its sums.
+    layout: tuple[Array, ...] | None = None  # A kernel set's own arrangement of the above.
 
 
 @dataclass
@@ -65,6 +79,7 @@ class Assignment:
     labels: Array = None
     bounds: Array = None
     gaps: Array = None  # How much farther each row's second nearest centre is than its nearest.
+    norms: Array = None  # What a kernel set has measured to project the rows.
 
 
 class Neighbours(NamedTuple):

@@ -19,8 +19,7 @@ def codes(block: Block, centers: Host) -> Host:
 
 
 def sse(block: Block, centers: Host) -> float:
-    squares = _checked(block, lambda block: block.kernels.nearest(block, centers))[1]
-    return float(block.weighted(to_host(squares)).sum(dtype=np.float64))
+    return block.total(_checked(block, lambda block: block.kernels.nearest(block, centers))[1])
 
 
 def distances(block: Block, centers: Host) -> Array:

@@ -10,7 +10,7 @@ from scalek.data import Points
 from scalek.data.drawing import Rows, take_rows
 from scalek.data.inputs import points_of
 from scalek.kernels.block import Block, Host
-from scalek.kernels.devices import to_host
+from scalek.kernels.devices import where_true
 from scalek.kernels.records import Assignment, Step
 from scalek.kmeans.coreset import Coreset
 from scalek.kmeans.run import Extra, Run
@@ -34,10 +34,9 @@ def gather(margin: float, room: int) -> Extra:
     """Collect the rows within `margin` of a boundary; None if there are more than `room`."""
 
     def task(block: Block, assignment: Assignment) -> list[Rows] | None:
-        gaps, assignment.gaps = to_host(assignment.gaps), None
-        near = np.flatnonzero(
-            gaps < margin if block.weights is None else (gaps < margin) & (block.weights > 0)
-        )
+        gaps, assignment.gaps = assignment.gaps, None
+        near = where_true(gaps < margin)
+        near = near if block.weights is None else near[block.weights[near] > 0]
         return [take_rows(block, near)] if len(near) <= room else None
 
     def merge(first: list[Rows] | None, second: list[Rows] | None) -> list[Rows] | None:
@@ -53,7 +52,7 @@ def iterate(rows: Rows, totals: Host, assigned_to: Host, outer: Run, threshold: 
     points = points_of(rows.points, rows.weights, outer.points.space.projection)
     inner = Run(points, assigned_to, outer.origin)
     inner.assign()
-    inner.totals = totals  # From here on, only what these rows change is added.
+    inner.totals = totals.copy()  # From here on, only what these rows change is added.
     for _ in range(_MOST_ITERATIONS):
         if inner.update() <= threshold / 10:
             break

@@ -21,6 +21,8 @@ def start_travel(points: Points, centers: Host) -> Travel | None:
         or points.n_rows * n_clusters * (n_features + 8) < _LEAST_WORK
     ):
         return None
+    if points.on_device:  # Tensor cores take all centres in one stride, so groups would not pay.
+        return Travel(np.arange(n_clusters)[None], np.zeros(n_clusters), np.zeros(1))
     size = 64 // itemsize  # A group is a whole number of vectors.
     most = n_features // 2 if n_features >= _LEAST_FEATURES else 1
     while True:

@@ -9,7 +9,6 @@ import numpy as np
 from scalek.data import Points
 from scalek.data.drawing import Rows
 from scalek.kernels.block import Array, Block, Host
-from scalek.kernels.devices import to_host
 from scalek.kernels.records import Assignment
 from scalek.kmeans import boundary
 from scalek.kmeans.run import NOTHING, Run
@@ -60,9 +59,8 @@ def lloyd(
     assignment_of = run.assignment_of
 
     def measure(block: Block, assignment: Assignment) -> float:
-        assignment.bounds = None
-        errors = to_host(block.kernels.errors(block, final, assignment.labels))
-        return float(block.weighted(errors).sum(dtype=np.float64))
+        assignment.bounds = assignment.norms = None
+        return block.total(block.kernels.errors(block, final, assignment.labels))
 
     def labels_of(block: Block) -> Array:
         assignment = assignment_of(block)

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from scalek.data import Points
-from scalek.kernels.block import Block, Host
-from scalek.kernels.devices import to_host
-from scalek.kernels.records import Assignment, Step
+from scalek.data.drawing import take_rows
+from scalek.kernels.block import Array, Block, Host
+from scalek.kernels.cpu.host import means_of, squared_steps
+from scalek.kernels.devices import pick, where_true
+from scalek.kernels.records import COUNT, SUMS, Assignment, Step
 from scalek.kmeans import bounds
-
-# Columns of the table of totals, which has a row per cluster.
-_WEIGHT, _COUNT, _SUMS = 0, 1, slice(2, None)
 
 # Something more to learn in a pass: a task on a block and its labels, and how to merge results.
 Extra = tuple[Callable[[Block, Assignment], Any], Callable[[Any, Any], Any]]
@@ -27,50 +27,44 @@ class Run:
         self.points, self.centers, self.origin, self.gaps = points, centers, origin, gaps
         self.travel = None if gaps else bounds.start_travel(points, centers)
         self.assignment_of = points.memo(Assignment)
-        self.totals = np.zeros((len(centers), 2 + points.n_features))
+        self.totals = np.zeros((len(centers), SUMS + points.n_features))
+        weight, largest = (
+            points.summary.weights[0],
+            np.abs([points.summary.low, points.summary.high]).max(),
+        )
+        self.ceilings = float(weight), float(2 * weight * largest)
 
     @property
     def counts(self) -> Host:
         """Rows with any weight, per cluster."""
-        return self.totals[:, _COUNT]
+        return self.totals[:, COUNT]
 
     def assign(self, extra: Extra = NOTHING) -> Any:
         """One pass. Returns the result of `extra`."""
-        step, assignment_of = (
-            Step(self.centers, self.origin, self.travel, self.gaps),
-            self.assignment_of,
-        )
-        inspect, merge = extra
+        step = Step(self.centers, self.origin, self.travel, self.gaps, self.ceilings)
+        assignment_of, (inspect, merge) = self.assignment_of, extra
 
         def task(block: Block) -> tuple[Host, Any]:
             assignment = assignment_of(block)
             return block.kernels.lloyd_step(block, step, assignment), inspect(block, assignment)
 
         change, found = self.points.fold(task, lambda a, b: (a[0] + b[0], merge(a[1], b[1])))
-        # Blocks that remember nothing report all their rows as new.
-        self.totals = self.totals + change if self.points.backend.keeps_state else change
+        if not self.points.backend.keeps_state:  # Then blocks report all their rows as new.
+            self.totals.fill(0)
+        self.totals += change
         return found
 
     def update(self) -> float:
         """Move to the means. Returns the sum of the squared steps."""
-        totals, spherical = self.totals, self.points.space.projection is not None
-        if not spherical and totals[:, : _COUNT + 1].min() > 0:
-            means = totals[:, _SUMS] / totals[:, _WEIGHT, None] + self.origin
-            return self.move_to(means.astype(self.centers.dtype, copy=False))
-        totals = totals if self.counts.all() else self._with_empties_filled()
-        usable = totals[:, : _COUNT + 1].min(axis=1, keepdims=True) > 0
-        means = totals[:, _SUMS] / np.where(usable, totals[:, _WEIGHT, None], 1) + self.origin
-        if spherical:
-            lengths = np.linalg.norm(means, axis=1, keepdims=True)
-            usable &= lengths > 1e-12
-            means /= np.where(usable, lengths, 1)
-        return self.move_to(np.where(usable, means.astype(self.centers.dtype), self.centers))
+        totals = self.totals if self.counts.all() else self._with_empties_filled()
+        spherical = self.points.space.projection is not None
+        return self.move_to(means_of(totals, self.origin, self.centers, spherical))
 
     def move_to(self, centers: Host) -> float:
-        squares = np.square(np.subtract(centers, self.centers, dtype=np.float64))
+        squares = squared_steps(self.centers, centers)
         self.centers = centers
         if self.travel is not None:
-            self.travel = bounds.advance(self.travel, np.sqrt(squares.sum(axis=1)))
+            self.travel = bounds.advance(self.travel, np.sqrt(squares))
         return float(squares.sum())
 
     def _with_empties_filled(self) -> Host:
@@ -82,14 +76,15 @@ class Run:
             return rows[np.argsort(-rows[:, 0], kind="stable")[: len(empties)]]
 
         def task(block: Block) -> Host:
-            labels, weights = assignment_of(block).labels, block.all_weights
+            labels = assignment_of(block).labels
             if labels is None:
                 labels = block.kernels.nearest(block, centers)[0]
-            errors = np.where(weights > 0, to_host(block.kernels.errors(block, centers, labels)), 0)
+            errors = block.kernels.errors(block, centers, labels)
+            if block.weights is not None:
+                errors = array_namespace(errors).where(block.placed_weights > 0, errors, 0.0)
             far = _largest(errors, len(empties))
-            return np.column_stack(
-                [errors[far], to_host(labels)[far], weights[far], block.kernels.take(block, far)]
-            )
+            rows = take_rows(block, far, errors)
+            return np.column_stack([rows.masses, pick(labels, far), rows.weights, rows.points])
 
         found = self.points.fold(task, lambda a, b: farthest(np.concatenate([a, b])))
         for empty, row in zip(empties, farthest(found), strict=False):
@@ -100,7 +95,12 @@ class Run:
         return totals
 
 
-def _largest(values: Host, count: int) -> Host:
+def _largest(values: Array, count: int) -> Host:
     """Indices of the `count` largest values, the first among equals."""
-    least = np.partition(values, -count)[-count] if len(values) > count else -np.inf
-    return np.concatenate([np.flatnonzero(values > least), np.flatnonzero(values == least)])[:count]
+    if values.shape[0] <= count:
+        return np.arange(values.shape[0])
+    on_host = isinstance(values, np.ndarray)
+    least = (np.partition(values, -count) if on_host else array_namespace(values).sort(values))[
+        -count
+    ]
+    return np.concatenate([where_true(values > least), where_true(values == least)])[:count]

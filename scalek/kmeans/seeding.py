@@ -9,7 +9,6 @@ from array_api_compat import array_namespace
 from scalek.data import Points
 from scalek.data.drawing import Rows, draw
 from scalek.kernels.block import Array, Block, Host
-from scalek.kernels.devices import to_host
 from scalek.progress import progress
 from scalek.settings import current
 
@@ -46,7 +45,7 @@ class Coverage:
 
     def __init__(self, points: Points, centers: Host) -> None:
         self.centers = centers
-        keep = current().allows_cache(points.n_rows * centers.itemsize)
+        keep = points.on_device or current().allows_cache(points.n_rows * centers.itemsize)
         self._cached_for = points.memo(_Cached, keep)
 
     def squares(self, block: Block) -> Array:
@@ -58,12 +57,12 @@ class Coverage:
             cached.n_centers, cached.squares = len(self.centers), squares
         return cached.squares
 
-    def errors(self, block: Block) -> Host:
-        return block.weighted(to_host(self.squares(block)))
+    def errors(self, block: Block) -> Array:
+        return block.weighted(self.squares(block))
 
     def block_errors(self, points: Points) -> Host:
         """The SSE of each block, as a column."""
-        return np.array(points.collect(lambda block: [self.errors(block).sum(dtype=np.float64)]))
+        return np.array(points.collect(lambda block: [block.total(self.squares(block))]))
 
 
 def plus_plus(

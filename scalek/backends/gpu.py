@@ -1,0 +1,77 @@
+"""Tasks on one GPU, and the copies that bring it host data."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from scalek.backends import T
+from scalek.backends.threads import Threads
+from scalek.kernels.block import Array, Host
+
+_PIECE_BYTES = 4 * 2**20
+_local = threading.local()
+
+
+class Gpu(Threads):
+    """Threads that all work on the caller's stream, and so in the order that the caller expects."""
+
+    def __init__(self, n_threads: int, like: Array, budget: int, keeps_state: bool) -> None:
+        super().__init__(n_threads)
+        self.worker_memory, self.keeps_state = budget, keeps_state
+        self._device = device_for(like).id
+        self._stream = cupy.cuda.get_current_stream(self._device)
+
+    def run(self, task: Callable[..., T], item: Any, *shared: Any) -> T:
+        with cupy.cuda.Device(self._device), self._stream:
+            return super().run(task, item, *shared)
+
+
+def device_for(like: Array) -> Any:
+    """The GPU that holds an array, or else the current one."""
+    return like.device if isinstance(like, cupy.ndarray) else cupy.cuda.Device()
+
+
+def memory_of(like: Array) -> tuple[int, int]:
+    """Free and total bytes. What CuPy holds in reserve counts as free."""
+    with device_for(like) as device:
+        free, total = device.mem_info
+        return free + cupy.get_default_memory_pool().free_bytes(), total
+
+
+def upload(rows: Host, n_threads: int) -> Array:
+    """Copy to the current GPU, while it goes on computing.
+
+    Only pinned memory moves at the speed of the bus, and filling it takes several threads.
+    """
+    if rows.nbytes <= _PIECE_BYTES:
+        return cupy.asarray(rows, order="C")
+    result, step = cupy.empty(rows.shape, rows.dtype), max(1, _PIECE_BYTES // rows[0].nbytes)
+    # Kernels that are still queued may use what this memory held before.
+    vacated = cupy.cuda.get_current_stream().record()
+
+    def copy(start: int) -> None:
+        piece = rows[start : start + step]
+        with cupy.cuda.Device(result.device.id) as device:
+            staged, stream = _staging(piece, device.id)
+            np.copyto(staged, piece)
+            stream.wait_event(vacated)
+            target = result.data + start * rows[0].nbytes
+            target.copy_from_host_async(staged.ctypes.data, staged.nbytes, stream)
+            stream.synchronize()
+
+    Threads(n_threads).collect(copy, range(0, len(rows), step))
+    return result
+
+
+def _staging(like: Host, device: int) -> tuple[Host, Any]:
+    """This thread's pinned array of the same shape, and its stream for copies."""
+    own = vars(_local).setdefault("by_device", {})
+    if device not in own or own[device][0].nbytes < like.nbytes:
+        buffer = cupyx.empty_pinned(max(_PIECE_BYTES, like.nbytes), np.uint8)
+        own[device] = buffer, cupy.cuda.Stream(non_blocking=True)
+    buffer, stream = own[device]
+    return buffer[: like.nbytes].view(like.dtype).reshape(like.shape), stream

@@ -1,0 +1,39 @@
+"""Lists of rows that one kernel leaves for the next, without a word to the host."""
+
+from typing import NamedTuple
+
+import triton
+import triton.language as tl
+
+from scalek.kernels.gpu.launch import Tensor
+from scalek.kernels.gpu.reading import Source
+
+
+class Queue(NamedTuple):
+    """Row numbers, in an order that varies between runs. In its place, None means every row."""
+
+    rows: Tensor
+    length: Tensor  # On the device.
+
+
+@triton.jit
+def length_of(queue: Queue, source: Source) -> Tensor:
+    return source.n_rows if queue is None else tl.load(queue.length)
+
+
+@triton.jit
+def rows_in(queue: Queue, positions: Tensor) -> Tensor:
+    if queue is not None:
+        positions = tl.load(queue.rows + positions)
+    return positions
+
+
+@triton.jit
+def append(queue: Queue, rows: Tensor, chosen: Tensor) -> Tensor:
+    """Add the `chosen` rows, and return their positions."""
+    positions = chosen.to(tl.int32)
+    count = tl.sum(positions)
+    if count > 0:
+        positions = tl.atomic_add(queue.length, count, sem="relaxed") + tl.cumsum(positions) - 1
+        tl.store(queue.rows + positions, rows, chosen)
+    return positions
