@@ -10,6 +10,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -81,9 +82,16 @@ def started(X, k, **options):
     return lambda: Run(points, to_host(X[:k]), points.origin)
 
 
+def copy_bandwidth(X):
+    """Bytes read and written a second by the driver's own copy, which beats CuPy's."""
+    target = machine.xp.empty_like(X)
+    copy = partial(target.data.copy_from_device, X.data, X.nbytes) if machine.real else X.copy
+    return 2 * X.nbytes / median(copy)[0]
+
+
 def passes():
     X = mixture(50_000_000, 32, 64)
-    bandwidth = 2 * X.nbytes / median(X.copy)[0]
+    bandwidth = copy_bandwidth(X)
     heading(
         f"One pass over {len(X):,} x 32, k=32. A copy moves {bandwidth / 1e9:.0f} GB/s",
         *("Pass", "Time", "Share of the copy's bandwidth"),

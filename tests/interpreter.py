@@ -27,6 +27,7 @@ def interpreted():
         return lambda n, values: _run(kernel, n, kinds, values, dict(constants, TILE=tiling))
 
     replacements = {"_address": lambda array: array.ctypes.data, "_device": lambda: 0}
+    replacements["_as_one"] = lambda commands: lambda: [command() for command in commands]
     with patch.multiple(launch, _loaded=loaded, **replacements):
         yield seen
 

@@ -111,14 +111,20 @@ def test_lloyd_steps_with_bounds(send, case):
     travel = Travel(np.arange(k)[None], np.zeros(k), np.zeros(1))
     ours, theirs, totals = Assignment(), Assignment(), 0
     for _ in range(4):
-        step = Step(centers, origin, travel, ceilings=(block.n_rows, block.n_rows * 1e3))
-        change = gpu.lloyd_step(block, step, ours)
+        step = Step(
+            centers, origin, travel, ceilings=(block.n_rows, block.n_rows * 1e3), alone=k > 30
+        )
+        change = to_host(gpu.lloyd_step(block, step, ours))
         totals = totals + (expected := portable.lloyd_step(host, step, theirs))
         assert np.array_equal(to_host(ours.labels), theirs.labels)
         np.testing.assert_allclose(change, expected, 1e-12, 1e-5 if host.space.projection else 1e-9)
-        means = totals[:, 2:] / totals[:, :1].clip(1e-9) + origin
-        means = np.where(totals[:, 1:2] > 0, means, centers).astype(centers.dtype)
-        travel, centers = bounds.advance(travel, np.linalg.norm(means - centers, axis=1)), means
+        arguments, spherical = (totals, origin.astype("f8"), centers), bool(host.space.projection)
+        update = portable.recenter(*arguments, spherical)
+        for found, value in zip(
+            gpu.recenter(*map(send, arguments), spherical), update, strict=True
+        ):
+            assert to_host(found) == approx(value, rel=1e-6)
+        travel, centers = bounds.advance(travel, np.sqrt(update.squares)), update.centers
     assert (to_host(ours.bounds) > (travel.of_center + travel.of_group)[theirs.labels]).any()
     step = Step(centers, origin, gaps=True, ceilings=step.ceilings)
     gpu.lloyd_step(block, step, ours := Assignment())
@@ -192,7 +198,7 @@ def test_totals_are_exact_beside_a_huge_value(send):
     X[7] = 1e37
     block, assignment = Block.of_points(send(X)), Assignment()
     change = sum(
-        gpu.lloyd_step(block, Step(c, np.zeros(2), ceilings=(300, 6e39)), assignment)
+        to_host(gpu.lloyd_step(block, Step(c, np.zeros(2), ceilings=(300, 6e39)), assignment))
         for c in [np.array([[1e37, 1e37], [0, 0]])] * 2
     )
     assert change[1] == approx([299, 299, *np.delete(X, 7, 0).sum(axis=0)], rel=1e-13)
@@ -227,8 +233,8 @@ def test_every_kernel_compiles(capability):
         gpu.neighbours(narrow, narrow.rows, np.zeros(32), True)
         gpu.moments(narrow, 1)
         gpu.lloyd_step(narrow, step, assignment)
-        gpu.lloyd_step(narrow, step, assignment)
+        gpu.recenter(gpu.lloyd_step(narrow, step, assignment), np.zeros(32), narrow.rows, True)
         sums_of(gpu, narrow, narrow.rows, np.ones((32, 1), bool))
     code = {one[0].__name__: launch.compile_for(capability, *one).asm["ptx"] for one in launches}
-    assert len(code) == 17
+    assert len(code) == 18
     assert all("mma" in code[name] for name in ("_screen", "_sum_by_products"))

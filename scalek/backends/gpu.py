@@ -8,7 +8,6 @@ import cupy
 import cupyx
 import numpy as np
 
-from scalek.backends import T
 from scalek.backends.threads import Threads
 from scalek.kernels.block import Array, Host
 
@@ -19,27 +18,29 @@ _local = threading.local()
 class Gpu(Threads):
     """Threads that all work on the caller's stream, and so in the order that the caller expects."""
 
-    def __init__(self, n_threads: int, like: Array, budget: int, keeps_state: bool) -> None:
+    def __init__(self, n_threads: int, budget: int, keeps_state: bool) -> None:
         super().__init__(n_threads)
         self.worker_memory, self.keeps_state = budget, keeps_state
-        self._device = device_for(like).id
-        self._stream = cupy.cuda.get_current_stream(self._device)
+        self._device, self._stream = cupy.cuda.Device().id, cupy.cuda.get_current_stream()
 
-    def run(self, task: Callable[..., T], item: Any, *shared: Any) -> T:
+    def help_with(self, work: Callable[[], None]) -> None:
         with cupy.cuda.Device(self._device), self._stream:
-            return super().run(task, item, *shared)
+            work()
 
 
-def device_for(like: Array) -> Any:
-    """The GPU that holds an array, or else the current one."""
-    return like.device if isinstance(like, cupy.ndarray) else cupy.cuda.Device()
+def require_current(like: Array) -> None:
+    """As in CuPy itself, work happens on the current GPU."""
+    if isinstance(like, cupy.ndarray) and like.device != (current := cupy.cuda.Device()):
+        raise ValueError(
+            f"X is on GPU {like.device.id}, and the current one is {current.id}: "
+            "make this call inside `with X.device:`"
+        )
 
 
-def memory_of(like: Array) -> tuple[int, int]:
+def memory() -> tuple[int, int]:
     """Free and total bytes. What CuPy holds in reserve counts as free."""
-    with device_for(like) as device:
-        free, total = device.mem_info
-        return free + cupy.get_default_memory_pool().free_bytes(), total
+    free, total = cupy.cuda.Device().mem_info
+    return free + cupy.get_default_memory_pool().free_bytes(), total
 
 
 def upload(rows: Host, n_threads: int) -> Array:

@@ -26,10 +26,12 @@ class Threads(Backend):
         n_helpers = min(self.n_threads, len(items)) - 1
         if n_helpers <= 0:
             for item in items:
-                consume(self.run(task, item, *shared))
+                consume(task(_value(item), *shared))
             return
-        job = _Job(lambda index: self.run(task, items[index], *shared), len(items), consume)
-        helpers = [_pool(self.n_threads - 1).submit(job.work) for _ in range(n_helpers)]
+        job = _Job(lambda index: task(_value(items[index]), *shared), len(items), consume)
+        helpers = [
+            _pool(self.n_threads - 1).submit(self.help_with, job.work) for _ in range(n_helpers)
+        ]
         try:
             job.work()  # The caller works too, so a busy pool delays nobody.
         finally:
@@ -38,14 +40,14 @@ class Threads(Backend):
             helper.result()
 
     def fold(self, task: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:
-        return self.run(task, items[0]) if len(items) == 1 else super().fold(task, items, merge)
+        return task(_value(items[0])) if len(items) == 1 else super().fold(task, items, merge)
 
     def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
-        return self.run(function, self.collect(same, items))
+        return function(self.collect(same, items))
 
-    def run(self, task: Callable[..., T], item: Any, *shared: Any) -> T:
-        """One task, on this thread."""
-        return task(item.function(*item.arguments) if isinstance(item, Deferred) else item, *shared)
+    def help_with(self, work: Callable[[], None]) -> None:
+        """What a helper thread runs."""
+        work()
 
 
 class _Job:
@@ -77,6 +79,10 @@ class _Job:
     def _deal(self) -> int | None:
         with self._dealing:
             return None if self._failed else next(self._numbers, None)
+
+
+def _value(item: Any) -> Any:
+    return item.function(*item.arguments) if isinstance(item, Deferred) else item
 
 
 @cache

@@ -93,9 +93,10 @@ def _on_gpu(job: Job) -> Placement:
         lengths = _device_lengths(job, _SENT_BLOCK_BYTES)
         return Placement(cluster, lengths, len(lengths), streams=True, on_device=True)
     require_gpu(job.backend if job.backend.endswith("cupy") else "cupy")
-    from scalek.backends.gpu import Gpu, memory_of
+    from scalek.backends import gpu
 
-    free, total = memory_of(job.like)
+    gpu.require_current(job.matrix)
+    free, total = gpu.memory()
     budget = settings.device_memory or total * 3 // 4
     stored = job.matrix.dtype.itemsize * job.matrix.shape[1] + 16  # Bytes a row.
     too_large = not is_cupy_array(job.matrix) and n_rows * stored > _KEPT_SHARE * budget
@@ -109,7 +110,7 @@ def _on_gpu(job: Job) -> Placement:
     runner = (
         _dask(job, n_threads)
         if job.uses_dask
-        else Gpu(n_threads, job.like, budget, keeps_state=n_rows * 8 <= budget / 8)
+        else gpu.Gpu(n_threads, budget, keeps_state=n_rows * 8 <= budget / 8)
     )
     n_kept = np.searchsorted(np.cumsum(lengths) * stored, _KEPT_SHARE * min(budget, free), "right")
     return Placement(runner, lengths, int(n_kept), too_large or job.uses_dask, on_device=True)

@@ -115,12 +115,7 @@ class Block(NamedTuple):
     @property
     def kernels(self) -> Kernels:
         """The fastest kernel set for these rows."""
-        if self.portable:
-            return _kernel_set("portable")
-        if isinstance(self.rows, np.ndarray):
-            return _kernel_set("cpu")
-        fused = is_cupy_array(self.rows) and not lack_for_fused(self.rows.device.id)
-        return _kernel_set("gpu" if fused else "portable")
+        return kernels_for(self.rows, self.portable)
 
     @property
     def precise(self) -> Block:
@@ -157,6 +152,13 @@ class Block(NamedTuple):
             return float(values.sum(dtype=np.float64))
         xp = array_namespace(values)
         return float(xp.sum(xp.astype(values, xp.float64, copy=False)))
+
+
+def kernels_for(array: Array, portable: bool) -> Kernels:
+    if isinstance(array, np.ndarray) and not portable:
+        return _kernel_set("cpu")
+    fused = not portable and is_cupy_array(array) and not lack_for_fused(array.device.id)
+    return _kernel_set("gpu" if fused else "portable")
 
 
 @cache

@@ -28,6 +28,8 @@ def beside(values: Any, like: Any) -> Any:
     """`values` in the library and on the device of `like`."""
     if isinstance(like, np.ndarray):
         return to_host(values)
+    if type(values) is type(like):
+        return values
     return array_namespace(like).asarray(values, device=device(like))
 
 

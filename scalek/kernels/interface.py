@@ -7,7 +7,7 @@ on the block's device, and summaries come to the host.
 from typing import Protocol
 
 from scalek.kernels.block import Array, Block, Host
-from scalek.kernels.records import Assignment, Moments, Neighbours, Pairing, Step
+from scalek.kernels.records import Assignment, Moments, Neighbours, Pairing, Step, Update
 
 
 class Kernels(Protocol):
@@ -31,11 +31,18 @@ class Kernels(Protocol):
     def potentials(self, block: Block, candidates: Host, closest: Array) -> Host:
         """The SSE if one candidate joined centres at squared distances `closest`, for each."""
 
-    def lloyd_step(self, block: Block, step: Step, assignment: Assignment) -> Host:
+    def lloyd_step(self, block: Block, step: Step, assignment: Assignment) -> Array:
         """Move rows to their nearest centres and update `assignment`.
 
-        Returns a row per cluster: the change in its weight, in its count of rows that have any
-        weight, and then in each feature's weighted sum.
+        Returns the change in the totals, on the block's device and good until its next step. That
+        has a row per cluster: its weight, its count of rows that have any weight, and then each
+        feature's weighted sum.
+        """
+
+    def recenter(self, totals: Array, origin: Array, centers: Array, spherical: bool) -> Update:
+        """Move to the means, or to their directions. A centre that has neither stays.
+
+        The arrays are on one device, and only `centers` need not be float64.
         """
 
     def neighbours(self, block: Block, centers: Host, offsets: Host, manhattan: bool) -> Neighbours:

@@ -10,7 +10,18 @@ from array_api_compat import array_namespace, device
 
 from scalek.kernels.block import Array, Block, Host
 from scalek.kernels.devices import beside, to_host
-from scalek.kernels.records import Assignment, Moments, Neighbours, Pairing, Step
+from scalek.kernels.records import (
+    COUNT,
+    LEAST_DIRECTION,
+    SUMS,
+    WEIGHT,
+    Assignment,
+    Moments,
+    Neighbours,
+    Pairing,
+    Step,
+    Update,
+)
 
 _HOST_TILE, _DEVICE_TILE = 2**17, 2**23  # Elements in a temporary array.
 
@@ -84,9 +95,14 @@ def _pairwise(x: Array, y: Array, metric: str) -> Array:
     return squares if metric == "sqeuclidean" else xp.sqrt(squares)
 
 
-def _against(block: Block, centers: Host, metric: str) -> Iterator[tuple[slice, Array]]:
-    targets = beside(centers.astype(np.float64), block.rows)
-    for tile, points in _tiles(block, len(centers)):
+def _targets(block: Block, centers: Array) -> Array:
+    xp = array_namespace(block.rows)
+    return xp.astype(beside(centers, block.rows), xp.float64)
+
+
+def _against(block: Block, centers: Array, metric: str) -> Iterator[tuple[slice, Array]]:
+    targets = _targets(block, centers)
+    for tile, points in _tiles(block, centers.shape[0]):
         yield tile, _pairwise(points, targets, metric)
 
 
@@ -140,7 +156,7 @@ def distances(block: Block, centers: Host, metric: str) -> Array:
 
 
 def errors(block: Block, centers: Host, labels: Array) -> Array:
-    xp, targets = array_namespace(block.rows), beside(centers.astype(np.float64), block.rows)
+    xp, targets = array_namespace(block.rows), _targets(block, centers)
     tiles = [
         xp.sum((points - xp.take(targets, labels[tile], axis=0)) ** 2, axis=1)
         for tile, points in _tiles(block, 1)
@@ -158,10 +174,10 @@ def potentials(block: Block, candidates: Host, closest: Array) -> Host:
     )
 
 
-def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
-    xp, n_clusters = array_namespace(block.rows), len(step.centers)
+def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Array:
+    xp, n_clusters = array_namespace(block.rows), step.centers.shape[0]
     labels, _ = nearest(block, step.centers)
-    origin = beside(step.origin.astype(np.float64), block.rows)
+    origin = _targets(block, step.origin)
     change: Array = 0.0
     for tile, points in _tiles(block, n_clusters):
         moves = _one_hot(labels[tile], n_clusters)
@@ -175,7 +191,20 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
         labelled = block._replace(codes=labels)
         own, other, _ = neighbours(labelled, step.centers, np.zeros(n_clusters), False)
         assignment.gaps = xp.sqrt(other) - xp.sqrt(own)
-    return to_host(change)
+    return change
+
+
+def recenter(totals: Array, origin: Array, centers: Array, spherical: bool) -> Update:
+    xp = array_namespace(totals)
+    usable = (totals[:, WEIGHT, None] > 0) & (totals[:, COUNT, None] > 0)
+    means = totals[:, SUMS:] / xp.where(usable, totals[:, WEIGHT, None], 1.0) + origin
+    if spherical:
+        squares = xp.sum(means * means, axis=1, keepdims=True)
+        usable = usable & (squares > LEAST_DIRECTION)
+        means = means / xp.sqrt(xp.where(usable, squares, 1.0))
+    means = xp.where(usable, xp.astype(means, centers.dtype), centers)
+    steps = xp.astype(means, xp.float64) - xp.astype(centers, xp.float64)
+    return Update(means, to_host(xp.sum(steps * steps, axis=1)), to_host(totals[:, COUNT]))
 
 
 def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> Neighbours:
@@ -183,7 +212,7 @@ def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> N
     own, other, cluster = [], [], []
     for tile, values in _against(block, centers, "manhattan" if manhattan else "sqeuclidean"):
         costs = (values * values if manhattan else values) + beside(offsets, values)
-        is_own = _membership(codes[tile], len(centers))
+        is_own = _membership(codes[tile], centers.shape[0])
         rivals = xp.where(is_own, xp.inf, costs)
         own.append(xp.sum(xp.where(is_own, costs, 0.0), axis=1))
         other.append(xp.min(rivals, axis=1))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,7 @@ class Moments(NamedTuple):
 
 # Columns of a table of totals, or of their changes, which has a row per cluster.
 WEIGHT, COUNT, SUMS = 0, 1, 2
+LEAST_DIRECTION = 1e-24  # A mean of a smaller squared length points nowhere.
 
 
 class Travel(NamedTuple):
@@ -64,12 +65,13 @@ class Travel(NamedTuple):
 class Step:
     """What all blocks share in one Lloyd iteration."""
 
-    centers: Host
+    centers: Array  # On the host, or beside the rows.
     origin: Host  # Rows are summed relative to this point, which is near the data.
     travel: Travel | None = None  # None where no bounds are kept.
     gaps: bool = False  # Whether to fill `Assignment.gaps`, which rules out `travel`.
     ceilings: tuple[float, float] = (np.inf, np.inf)  # On any cluster's weight, and on its sums.
-    layout: tuple[Array, ...] | None = None  # A kernel set's own arrangement of the above.
+    alone: bool = False  # Whether there is only one block, which stays where it is.
+    layout: tuple[Host, ...] | None = None  # A kernel set's own arrangement of the above.
 
 
 @dataclass
@@ -79,7 +81,15 @@ class Assignment:
     labels: Array = None
     bounds: Array = None
     gaps: Array = None  # How much farther each row's second nearest centre is than its nearest.
-    norms: Array = None  # What a kernel set has measured to project the rows.
+    notes: Any = None  # Whatever else saves a kernel set time.
+
+
+class Update(NamedTuple):
+    """The second half of a Lloyd iteration."""
+
+    centers: Array  # Beside the totals that they come from.
+    squares: Host  # Of each centre's step.
+    counts: Host  # Of each cluster's rows that have any weight.
 
 
 class Neighbours(NamedTuple):

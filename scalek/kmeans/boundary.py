@@ -52,7 +52,7 @@ def iterate(rows: Rows, totals: Host, assigned_to: Host, outer: Run, threshold: 
     points = points_of(rows.points, rows.weights, outer.points.space.projection)
     inner = Run(points, assigned_to, outer.origin)
     inner.assign()
-    inner.totals = totals.copy()  # From here on, only what these rows change is added.
+    inner.totals = totals  # From here on, only what these rows change is added.
     for _ in range(_MOST_ITERATIONS):
         if inner.update() <= threshold / 10:
             break

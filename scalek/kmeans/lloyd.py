@@ -9,6 +9,7 @@ import numpy as np
 from scalek.data import Points
 from scalek.data.drawing import Rows
 from scalek.kernels.block import Array, Block, Host
+from scalek.kernels.devices import to_host
 from scalek.kernels.records import Assignment
 from scalek.kmeans import boundary
 from scalek.kmeans.run import NOTHING, Run
@@ -18,7 +19,7 @@ from scalek.progress import progress
 class State(NamedTuple):
     """All that a run needs to go on from a pass."""
 
-    centers: Host
+    centers: Array
     n_iter: int = 0
     converged: bool = False
     margin: float = 0.0  # Rows this near to a boundary are iterated on between passes,
@@ -50,16 +51,16 @@ def lloyd(
             state = reached
             report(1)
             if save is not None:
-                save(state)
+                save(state._replace(centers=to_host(state.centers)))
     # The last pass uses the centres as a model stores them, so that `predict` gives `labels_`.
-    stored = final = run.centers
+    stored = final = to_host(run.centers)
     if not points.space.is_plain:
-        stored = points.space.restore(run.centers)
+        stored = points.space.restore(stored)
         final = points.space.embed(stored)
     assignment_of = run.assignment_of
 
     def measure(block: Block, assignment: Assignment) -> float:
-        assignment.bounds = assignment.norms = None
+        assignment.bounds = assignment.notes = None
         return block.total(block.kernels.errors(block, final, assignment.labels))
 
     def labels_of(block: Block) -> Array:
@@ -84,6 +85,7 @@ def iterations(run: Run, state: State, max_iter: int, tol: float) -> Iterator[St
         converged = bool(run.update() <= threshold)
         if near and not converged and run.counts.all() and len((rows := Rows.join(near)).ids):
             near.clear()
-            run.move_to(boundary.iterate(rows, run.totals, before, run, threshold))
+            totals, before = to_host(run.totals), to_host(before)
+            run.move_to(boundary.iterate(rows, totals, before, run, threshold))
         state = state._replace(centers=run.centers, n_iter=state.n_iter + 1, converged=converged)
         yield state

@@ -8,11 +8,12 @@ from array_api_compat import array_namespace
 
 from scalek.data import Points
 from scalek.data.drawing import take_rows
-from scalek.kernels.block import Array, Block, Host
-from scalek.kernels.cpu.host import means_of, squared_steps
-from scalek.kernels.devices import pick, where_true
-from scalek.kernels.records import COUNT, SUMS, Assignment, Step
+from scalek.kernels.block import Array, Block, Host, kernels_for
+from scalek.kernels.devices import beside, pick, to_host, where_true
+from scalek.kernels.records import COUNT, Assignment, Step, Update
 from scalek.kmeans import bounds
+from scalek.lazy import lazy
+from scalek.settings import current
 
 # Something more to learn in a pass: a task on a block and its labels, and how to merge results.
 Extra = tuple[Callable[[Block, Assignment], Any], Callable[[Any, Any], Any]]
@@ -20,56 +21,75 @@ NOTHING: Extra = (lambda block, assignment: None, lambda first, second: None)
 
 
 class Run:
-    """Centres, and the totals of the rows that are assigned to them."""
+    """Centres, and the totals of the rows that are assigned to them.
+
+    Where all blocks are on one device of this process, both move there after the first pass.
+    """
 
     def __init__(self, points: Points, centers: Host, origin: Host, gaps: bool = False) -> None:
         """With `gaps`, every pass measures how near each row is to a boundary, and skips none."""
-        self.points, self.centers, self.origin, self.gaps = points, centers, origin, gaps
+        self.points, self.origin, self.gaps = points, origin, gaps
+        self.centers: Array = centers
+        self.totals: Array = None
         self.travel = None if gaps else bounds.start_travel(points, centers)
         self.assignment_of = points.memo(Assignment)
-        self.totals = np.zeros((len(centers), SUMS + points.n_features))
-        weight, largest = (
-            points.summary.weights[0],
-            np.abs([points.summary.low, points.summary.high]).max(),
-        )
-        self.ceilings = float(weight), float(2 * weight * largest)
+        summary = points.summary
+        weight, largest = float(summary.weights[0]), max(-summary.low.min(), summary.high.max())
+        self._ceilings = weight, 2 * weight * float(largest)
 
     @property
     def counts(self) -> Host:
         """Rows with any weight, per cluster."""
-        return self.totals[:, COUNT]
+        return to_host(self.totals[:, COUNT])
 
     def assign(self, extra: Extra = NOTHING) -> Any:
         """One pass. Returns the result of `extra`."""
-        step = Step(self.centers, self.origin, self.travel, self.gaps, self.ceilings)
-        assignment_of, (inspect, merge) = self.assignment_of, extra
+        points, assignment_of, (inspect, merge) = self.points, self.assignment_of, extra
+        alone, keeps_state = len(points.parts) == 1, points.backend.keeps_state
+        step = Step(self.centers, self.origin, self.travel, self.gaps, self._ceilings, alone)
 
-        def task(block: Block) -> tuple[Host, Any]:
+        def task(block: Block) -> tuple[Array, Any]:
             assignment = assignment_of(block)
-            return block.kernels.lloyd_step(block, step, assignment), inspect(block, assignment)
+            change = block.kernels.lloyd_step(block, step, assignment)
+            return change if keeps_state else to_host(change), inspect(block, assignment)
 
-        change, found = self.points.fold(task, lambda a, b: (a[0] + b[0], merge(a[1], b[1])))
-        if not self.points.backend.keeps_state:  # Then blocks report all their rows as new.
-            self.totals.fill(0)
-        self.totals += change
+        change, found = points.fold(task, lambda a, b: (a[0] + b[0], merge(a[1], b[1])))
+        # Blocks that remember nothing report all their rows as new.
+        self.totals = self.totals + change if keeps_state and self.totals is not None else change
         return found
 
     def update(self) -> float:
         """Move to the means. Returns the sum of the squared steps."""
-        totals = self.totals if self.counts.all() else self._with_empties_filled()
-        spherical = self.points.space.projection is not None
-        return self.move_to(means_of(totals, self.origin, self.centers, spherical))
+        update = self._means(self.totals)
+        if not update.counts.all():
+            update = self._means(beside(self._with_empties_filled(), self.totals))
+        return self._step_to(update.centers, update.squares)
 
     def move_to(self, centers: Host) -> float:
-        squares = squared_steps(self.centers, centers)
+        steps = np.subtract(centers, to_host(self.centers), dtype=np.float64)
+        return self._step_to(centers, np.einsum("ij,ij->i", steps, steps))
+
+    def _step_to(self, centers: Array, squares: Host) -> float:
         self.centers = centers
         if self.travel is not None:
             self.travel = bounds.advance(self.travel, np.sqrt(squares))
         return float(squares.sum())
 
+    def _means(self, totals: Array) -> Update:
+        kernels = kernels_for(totals, current().kernels == "portable")
+        spherical = self.points.space.projection is not None
+        return kernels.recenter(
+            totals, self._placed_origin, beside(self.centers, totals), spherical
+        )
+
+    @lazy
+    def _placed_origin(self) -> Array:
+        return beside(self.origin.astype(np.float64), self.totals)
+
     def _with_empties_filled(self) -> Host:
         """The totals as if each empty cluster had one of the rows farthest from their centres."""
-        totals, centers, assignment_of = self.totals.copy(), self.centers, self.assignment_of
+        totals, centers = to_host(self.totals).copy(), to_host(self.centers)
+        assignment_of = self.assignment_of
         empties = np.flatnonzero(self.counts == 0)
 
         def farthest(rows: Host) -> Host:

@@ -4,6 +4,7 @@
 that is always on the host, such as samples.
 """
 
+from scalek.kernels.cpu.host import recenter
 from scalek.kernels.cpu.lloyd import lloyd_step
 from scalek.kernels.cpu.moments import moments
 from scalek.kernels.cpu.nearest import distances, errors, nearest, neighbours, potentials
@@ -20,5 +21,6 @@ __all__ = [
     "nearest",
     "neighbours",
     "potentials",
+    "recenter",
     "take",
 ]

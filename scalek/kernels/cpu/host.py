@@ -7,7 +7,7 @@ from scalek.kernels.cpu.jit import kernel
 from scalek.kernels.cpu.simd import lanes_of, store
 from scalek.kernels.cpu.staging import padded, panels_of
 from scalek.kernels.cpu.tiles import TALL_ROWS, tall_products, tall_range
-from scalek.kernels.records import COUNT, SUMS, WEIGHT
+from scalek.kernels.records import COUNT, LEAST_DIRECTION, SUMS, WEIGHT, Update
 
 
 def order_by_cluster(codes: Host, n_clusters: int) -> tuple[Host, Host]:
@@ -28,29 +28,25 @@ def _count_sort(codes: Host, order: Host, edges: Host) -> None:
         edges[codes[row] + 1] += 1
 
 
-def means_of(totals: Host, origin: Host, centers: Host, spherical: bool) -> Host:
-    """Each cluster's mean, or the direction of that. One that has neither keeps its centre."""
-    means = np.array(centers, order="C")
-    _means(totals, origin.astype(np.float64), spherical, means)
-    return means
+def recenter(totals: Host, origin: Host, centers: Host, spherical: bool) -> Update:
+    means, squares = np.array(centers, order="C"), np.zeros(len(centers))
+    _recenter(np.ascontiguousarray(totals), origin, spherical, means, squares)
+    return Update(means, squares, totals[:, COUNT])
 
 
 @kernel
-def _means(totals: Host, origin: Host, spherical: bool, means: Host) -> None:
-    for cluster in range(len(means)):
-        weight, sums, square = totals[cluster, WEIGHT], totals[cluster, SUMS:], 0.0
+def _recenter(totals: Host, origin: Host, spherical: bool, centers: Host, squares: Host) -> None:
+    for c in range(len(centers)):
+        weight, length = totals[c, WEIGHT], 0.0 if spherical else 1.0
         for j in range(len(origin) if spherical else 0):
-            square += (sums[j] / weight + origin[j]) ** 2
-        if weight > 0 and totals[cluster, COUNT] > 0 and (square > 1e-24 or not spherical):
-            shrink = 1 / np.sqrt(square) if spherical else 1.0
+            length += (totals[c, SUMS + j] / weight + origin[j]) ** 2
+        if weight > 0 and totals[c, COUNT] > 0 and length > LEAST_DIRECTION:
+            shrink, square = 1 / np.sqrt(length), 0.0
             for j in range(len(origin)):
-                means[cluster, j] = (sums[j] / weight + origin[j]) * shrink
-
-
-def squared_steps(before: Host, after: Host) -> Host:
-    """How far each centre has moved, squared, in float64."""
-    steps = np.subtract(after, before).astype(np.float64, copy=False)
-    return np.einsum("ij,ij->i", steps, steps)
+                before = np.float64(centers[c, j])
+                centers[c, j] = (totals[c, SUMS + j] / weight + origin[j]) * shrink
+                square += (centers[c, j] - before) ** 2
+            squares[c] = square
 
 
 def products(first: Host, second: Host) -> Host:

@@ -10,6 +10,7 @@ from scalek.kernels.gpu.lloyd import lloyd_step
 from scalek.kernels.gpu.moments import moments
 from scalek.kernels.gpu.reading import take
 from scalek.kernels.gpu.sums import distance_sums
+from scalek.kernels.gpu.totals import recenter
 from scalek.kernels.portable import column_sums
 
 __all__ = [
@@ -22,5 +23,6 @@ __all__ = [
     "nearest",
     "neighbours",
     "potentials",
+    "recenter",
     "take",
 ]

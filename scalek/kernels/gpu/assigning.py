@@ -14,12 +14,12 @@ from array_api_compat import array_namespace
 
 from scalek.kernels.block import Array, Block, Host
 from scalek.kernels.devices import beside
-from scalek.kernels.gpu.direct import against, by_columns, direct_tile, errors_of
+from scalek.kernels.gpu.direct import errors_of
 from scalek.kernels.gpu.halves import FARTHEST, Staged, add_products, feature_tile, split, stage
 from scalek.kernels.gpu.launch import PROGRAMS, Tensor, Tiling, launch, power_of_two, tiles
 from scalek.kernels.gpu.pieces import Pieces
-from scalek.kernels.gpu.queues import Queue, append, length_of, rows_in
-from scalek.kernels.gpu.reading import Source, consecutive, plain_source, source_of
+from scalek.kernels.gpu.queues import Queue, append, length_of, new_queue, rows_in
+from scalek.kernels.gpu.reading import Source, consecutive, plain_source, read, source_of
 
 SCREENED_WORK = 10**8  # With fewer multiplications, one direct launch is quickest.
 COARSE_WORK = 4096  # With fewer a row, the fine screen keeps up with memory.
@@ -27,22 +27,8 @@ _WIDEST = 256  # Centres in a tile.
 
 # Within these squared norms, a row is farther than `_FAR` from any centre that is left out.
 _NEAR, _FAR = tl.constexpr(FARTHEST.value / 16), tl.constexpr(FARTHEST.value / 4)
+_INFINITY = tl.constexpr(0x7F800000)  # Positive floats sort as their bits do, which is quicker.
 _UNDERFLOW = tl.constexpr(2.0**-20)  # Covers what float16 loses near zero.
-
-
-class Centers(NamedTuple):
-    """On the device, in each form that assigning needs."""
-
-    points: Array
-    targets: Source
-    staged: Staged
-
-    @classmethod
-    def of(cls, centers: Host, block: Block) -> "Centers":
-        points = beside(np.ascontiguousarray(centers, block.space.dtype), block.rows)
-        n_padded = _WIDEST * tiles(len(points), _WIDEST)
-        staged = stage(plain_source(points), Pieces(), n_padded, n_padded)
-        return cls(points, by_columns(points), staged)
 
 
 class Outcome(NamedTuple):
@@ -57,44 +43,47 @@ class Outcome(NamedTuple):
 
 
 def nearest(block: Block, centers: Host) -> tuple[Array, Array]:
-    source, placed = source_of(block), Centers.of(centers, block)
+    source = source_of(block)
+    placed = beside(np.ascontiguousarray(centers, block.space.dtype), block.rows)
     labels = array_namespace(block.rows).empty(block.n_rows, dtype=np.int32)
     assign(source, placed, None, Outcome(labels))
-    return labels, errors_of(source, placed.points, labels)
-
-
-def new_queue(source: Source) -> Queue:
-    xp = array_namespace(source.rows)
-    return Queue(xp.empty(source.n_rows, dtype=np.int32), xp.zeros(1, dtype=np.int32))
+    return labels, errors_of(source, placed, labels)
 
 
 def assign(
-    source: Source, centers: Centers, due: Queue | None, outcome: Outcome, coarse: bool = True
+    source: Source, centers: Array, due: Queue | None, outcome: Outcome, coarse: bool = True
 ) -> None:
     """Settle the `due` rows. Without the `coarse` screen, their bounds are tight."""
-    k, d = centers.points.shape
-    tiling = against(centers.targets)
+    (k, d), targets = centers.shape, plain_source(centers)
     if source.n_rows * k * (d + 8) >= SCREENED_WORK:
+        n_padded = _WIDEST * tiles(k, _WIDEST)
+        staged = stage(targets, Pieces(), n_padded, n_padded)
         for fine in (False, True) if coarse and k * d >= COARSE_WORK else (True,):
             doubtful, tiling = new_queue(source), screen_tiling(k, d, fine)
             # As a share of |x|² + |c|²: the rounding to float16, and that of the sums.
             error = np.float32((0 if fine else 2**-10) + 2**-19 + d * 2**-23)
-            arguments = source, due, centers.staged, k, error, outcome, doubtful
-            flags = {"SPLIT": fine, "WHOLE": d <= tiling.features}
+            arguments = source, due, staged, k, error, outcome, doubtful
+            flags = {"SPLIT": fine, "WHOLE": d <= tiling.features, "MANY": k > tiling.targets}
             launch(_screen, _programs(source, tiling), tiling, *arguments, **flags)
             due = doubtful
-        tiling = Tiling(
-            16, power_of_two(k, 16, 128), warps=8
-        )  # Few rows are left, so spread them thin.
-    launch(_compare, _programs(source, tiling), tiling, source, due, centers.targets, outcome)
+    tiling = compare_tiling(k, d)
+    launch(_compare, _programs(source, tiling), tiling, source, due, targets, outcome)
 
 
 def screen_tiling(k: int, d: int, fine: bool) -> Tiling:
     features = feature_tile(d)
-    if d <= features:
-        targets = power_of_two(k, 16, 64 if fine or d <= 32 else 128)
-        return Tiling(128, targets, features, 4 if d <= 32 else 8, 1 if k <= targets else 3)
-    return Tiling(128, power_of_two(k, 16, 128 if fine else _WIDEST), features, 8, 3)
+    if d > features:
+        return Tiling(64, power_of_two(k, 16, _WIDEST), features, stages=3)
+    targets = power_of_two(k, 16, 64)
+    rows = 256 if targets == features == 16 else 64 if fine and d > 64 else 128
+    return Tiling(rows, targets, features, stages=1 if k <= targets else 2)
+
+
+def compare_tiling(k: int, d: int) -> Tiling:
+    """Few rows get this far, so each program takes few, and much of each at once."""
+    features = power_of_two(d, 4, 64)
+    targets = power_of_two(k, 8, 64)
+    return Tiling(min(32, 2**14 // (features * targets)), targets, features, warps=8)
 
 
 def _programs(source: Source, tiling: Tiling) -> int:
@@ -112,13 +101,16 @@ def _screen(
     doubtful: Queue,
     SPLIT: tl.constexpr,
     WHOLE: tl.constexpr,
+    MANY: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
     length, unit = length_of(due, source), 1 / tl.load(centers.frames + centers.width)
     for start in range(tl.program_id(0) * TILE.rows, length, tl.num_programs(0) * TILE.rows):
         positions, live = consecutive(start, length, TILE.rows)
         rows = rows_in(due, positions)
-        label, best, second, norms = _least_two(source, rows, centers, k, error, SPLIT, WHOLE, TILE)
+        label, best, second, norms = _least_two(
+            source, rows, centers, k, error, SPLIT, WHOLE, MANY, TILE
+        )
         own = tl.load(centers.norms + label)
         upper = tl.maximum(best, 0) * (1 + TILE.targets * 2**-22) + 2 * error * (norms + own)
         upper, lower = upper + _UNDERFLOW, second - _UNDERFLOW
@@ -137,20 +129,26 @@ def _least_two(
     error: Tensor,
     SPLIT: tl.constexpr,
     WHOLE: tl.constexpr,
+    MANY: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The centre of the least lower bound, that bound, the next one, and the row's squared norm."""
-    # Positive floats sort as their bits do, and the last few bits can carry the centre's number.
-    numbers, best = tl.arange(0, TILE.targets), tl.full((TILE.rows,), 0x7F800000, tl.int32)
+    numbers, best = tl.arange(0, TILE.targets), tl.full((TILE.rows,), _INFINITY, tl.int32)
     second, base = best, tl.zeros((TILE.rows,), tl.int32)
     norms = tl.zeros((TILE.rows,), tl.float32)
     if WHOLE:
         high, low, norms = split(source, rows, centers, centers.frames, 0, TILE)
-    for first in range(0, k, TILE.targets):
+        columns = tl.full((TILE.rows, TILE.targets), _INFINITY, tl.int32)
+    for first in range(0, k if MANY else 1, TILE.targets):
         others = tl.load(centers.norms + first + numbers)[None, :]
         if WHOLE:
+            # Any other centre than the best is in another tile or in another column. So it is
+            # enough to keep the least of each, and to search the columns once, at the end.
             lower = tl.fma(others, 1 - error, (norms * (1 - error))[:, None])
             lower = add_products(lower, high, low, centers, first, 0, SPLIT, TILE)
+            bits = lower.to(tl.int32, bitcast=True)
+            columns = tl.minimum(columns, bits) if MANY else bits
+            least = tl.min(bits, 1) if MANY else best
         else:
             lower, norms = tl.zeros((TILE.rows, TILE.targets), tl.float32), tl.zeros_like(norms)
             for j in range(0, source.n_features, TILE.features):
@@ -158,16 +156,26 @@ def _least_two(
                 lower = add_products(lower, high, low, centers, first, j, SPLIT, TILE)
                 norms += squares
             lower = tl.fma(others + norms[:, None], 1 - error, lower)
-        keys = lower.to(tl.int32, bitcast=True) & -TILE.targets | numbers[None, :]
-        least = tl.min(keys, 1)
-        # Unsigned, the least key wraps around to the top.
-        after = tl.min((keys + ~least[:, None]).to(tl.uint32, bitcast=True), 1)
-        runner_up = after.to(tl.int32, bitcast=True) - ~least
-        second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
+            least, runner_up = _search(lower.to(tl.int32, bitcast=True))
+            second = tl.minimum(second, runner_up)
+        second = tl.minimum(second, tl.maximum(best, least))
         base, best = tl.where(least < best, first, base), tl.minimum(least, best)
-    label = base + (best & TILE.targets - 1)
+    if WHOLE:
+        best, runner_up = _search(columns)
+        second = tl.minimum(second, runner_up)
     second = tl.minimum((second & -TILE.targets).to(tl.float32, bitcast=True), _FAR)
-    return label, best.to(tl.float32, bitcast=True), second, norms
+    return base + (best & TILE.targets - 1), best.to(tl.float32, bitcast=True), second, norms
+
+
+@triton.jit
+def _search(bits: Tensor) -> tuple[Tensor, Tensor]:
+    """The two least of each row, with the number of their column in place of the last few bits."""
+    width: tl.constexpr = bits.shape[1]
+    keys = bits & -width | tl.arange(0, width)[None, :]
+    least = tl.min(keys, 1)
+    # Unsigned, the least key wraps around to the top.
+    after = tl.min((keys + ~least[:, None]).to(tl.uint32, bitcast=True), 1)
+    return least, after.to(tl.int32, bitcast=True) - ~least
 
 
 @triton.jit
@@ -182,8 +190,13 @@ def _compare(
         second = best
         for first in range(0, centers.n_rows, TILE.targets):
             columns, exists = consecutive(first, centers.n_rows, TILE.targets)
-            squares = direct_tile(source, rows, centers, columns, False)
-            squares = tl.where(exists[None, :], squares, float("inf"))
+            total = tl.zeros((TILE.rows, TILE.targets, TILE.features), source.arithmetic)
+            for j in tl.range(0, source.n_features, TILE.features, loop_unroll_factor=2):
+                features = j + tl.arange(0, TILE.features)[None, None, :]
+                difference = read(source, rows[:, None, None], features)
+                difference -= read(centers, columns[None, :, None], features)
+                total = tl.fma(difference, difference, total)
+            squares = tl.where(exists[None, :], tl.sum(total, 2), float("inf"))
             least, place = tl.min(squares, 1, return_indices=True)
             runner_up = tl.min(tl.where(numbers == place[:, None], float("inf"), squares), 1)
             second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))

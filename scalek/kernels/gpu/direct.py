@@ -18,7 +18,7 @@ def by_columns(points: Array) -> Source:
     return source._replace(row_step=np.int64(1))
 
 
-def against(targets: Source) -> Tiling:
+def _tiling(targets: Source) -> Tiling:
     return Tiling(64, 16 if targets.n_rows <= 32 else 64)
 
 
@@ -32,7 +32,7 @@ def direct_tile(
     n_columns: tl.constexpr = columns.shape[0]
     down, across = rows[None, :, None], tl.reshape(columns, (n_columns // 16, 16))[:, None, :]
     total = tl.zeros((n_columns // 16, n_rows, 16), source.arithmetic)
-    for j in tl.range(0, source.n_features, loop_unroll_factor=8 if n_rows <= 16 else 4):
+    for j in tl.range(0, source.n_features, loop_unroll_factor=4):
         difference = read(source, down, j) - read(targets, across, j)
         total = total + tl.abs(difference) if MANHATTAN else tl.fma(difference, difference, total)
     return tl.reshape(tl.permute(total, (1, 0, 2)), (n_rows, n_columns))
@@ -47,7 +47,7 @@ def distances(block: Block, centers: Host, metric: str) -> Array:
     result = array_namespace(block.rows).empty(
         (block.n_rows, len(centers)), dtype=block.space.dtype
     )
-    tiling = against(targets)
+    tiling = _tiling(targets)
     flags = {"MANHATTAN": metric == "manhattan", "ROOT": metric == "euclidean"}
     launch(_distances, tiles(block.n_rows, tiling.rows), tiling, source, targets, result, **flags)
     return result
@@ -78,7 +78,7 @@ def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> N
     xp, dtype = array_namespace(block.rows), block.space.dtype
     found = Neighbours(*(xp.empty(block.n_rows, dtype=kind) for kind in (dtype, dtype, np.int32)))
     targets, codes = _targets(block, centers), beside(block.codes, block.rows)
-    tiling = against(targets)
+    tiling = _tiling(targets)
     arguments = source_of(block), codes, targets, beside(offsets.astype(dtype), block.rows), found
     launch(_neighbours, tiles(block.n_rows, tiling.rows), tiling, *arguments, MANHATTAN=manhattan)
     return found
@@ -114,7 +114,7 @@ def _neighbours(
 
 def potentials(block: Block, candidates: Host, closest: Array) -> Host:
     xp, targets = array_namespace(block.rows), _targets(block, candidates)
-    tiling = against(targets)
+    tiling = _tiling(targets)
     n_programs = min(PROGRAMS, tiles(block.n_rows, tiling.rows))
     sums = xp.empty((n_programs, len(candidates)), dtype=np.float64)
     arguments = source_of(block), block.placed_weights, closest, targets, sums

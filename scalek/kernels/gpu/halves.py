@@ -49,7 +49,7 @@ def stage(source: Source, pieces: Pieces, n_padded: int, longest: int) -> Staged
         xp.empty((n_pieces, width + 16), dtype=f"f{source.arithmetic.primitive_bitwidth // 8}"),
         np.int32(width),
     )
-    tiling = Tiling(32, features=power_of_two(width, 16, 128))
+    tiling = Tiling(32, features=power_of_two(width, 16, 256), warps=4 if width <= 64 else 8)
     n_tiles = tiles(longest, tiling.rows)
     launch(_stage, n_pieces * n_tiles, tiling, source, pieces, n_tiles, staged)
     return staged

@@ -11,18 +11,23 @@ A kernel is compiled once for each combination of its arguments' *kinds*:
 """
 
 from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import triton
 import triton.language as tl
+from array_api_compat import array_namespace
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 Tensor: TypeAlias = tl.tensor  # Inside a kernel: a scalar, a pointer, or a tile of either.
 
 PROGRAMS = 2048  # Enough to fill any card. A kernel with more tiles than this takes them in turn.
+
+T = TypeVar("T")
+_recording: ContextVar[list[Callable[[], None]] | None] = ContextVar("recording", default=None)
 
 
 class Tiling(NamedTuple):
@@ -41,12 +46,63 @@ class _Kind(NamedTuple):
     constant: Any = None
 
 
+_NONE, _INT = _Kind("constexpr"), _Kind("i32")
+
+
 def launch(kernel: Any, n_programs: int, tiling: Tiling, *arguments: Any, **constants: Any) -> None:
     """Queue `kernel` on the current stream. It receives `tiling` as its constant ``TILE``."""
     values: list[Any] = []
     kinds = tuple([_kind(argument, values) for argument in arguments])
     if n_programs:
-        _loaded(kernel, tiling, kinds, tuple(constants.items()), _device())(n_programs, values)
+        start = _loaded(kernel, tiling, kinds, tuple(constants.items()), _device())
+        _issue(partial(start, n_programs, values))
+
+
+def zeros(like: Any, length: int, dtype: type) -> Any:
+    """An array that kernels add to. A replay clears it again."""
+    array = array_namespace(like).empty(length, dtype=dtype)
+    _issue(partial(array.fill, 0))
+    return array
+
+
+def record(work: Callable[[], T]) -> Callable[[], T]:
+    """Note the launches of some `work`, and return what makes them all in a fraction of the time.
+
+    They use the same arrays each time, and so does the result.
+    """
+    commands: list[Callable[[], None]] = []
+    token = _recording.set(commands)
+    try:
+        result = work()
+    finally:
+        _recording.reset(token)
+    issue_all = _as_one(commands)
+
+    def replay() -> T:
+        issue_all()
+        return result
+
+    return replay
+
+
+def _issue(command: Callable[[], None]) -> None:
+    if (commands := _recording.get()) is None:
+        command()
+    else:
+        commands.append(command)
+
+
+def _as_one(commands: list[Callable[[], None]]) -> Callable[[], None]:
+    import cupy
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            for command in commands:
+                command()
+        finally:
+            graph = stream.end_capture()
+    return lambda keep_alive=commands: graph.launch()  # type: ignore[misc]
 
 
 def tiles(length: int, size: int) -> int:
@@ -62,16 +118,18 @@ def _kind(argument: Any, values: list[Any]) -> Any:
     """Also appends whatever is passed at run time to `values`."""
     if isinstance(argument, tuple):
         return type(argument)(*[_kind(field, values) for field in argument])
+    if argument is None:
+        return _NONE
     if type(argument) is int:
-        kind, argument = _Kind("i32"), np.int32(argument)
+        kind, argument = _INT, np.int32(argument)
     elif isinstance(argument, np.integer):
         if (size := int(argument)) == 1:
             return _Kind("constexpr", constant=1)
-        kind = _Kind(_type_name(argument.dtype), 1 if size % 4 else 4 if size % 16 else 16)
+        kind = _typed("", argument.dtype, 1 if size % 4 else 4 if size % 16 else 16)
     elif isinstance(argument, float | np.float32):
         kind = _Kind("fp64" if isinstance(argument, float) else "fp32")
     elif hasattr(argument, "strides"):
-        kind = _Kind("*" + _type_name(argument.dtype), 1 if _address(argument) % 16 else 16)
+        kind = _typed("*", argument.dtype, 1 if _address(argument) % 16 else 16)
     else:
         return _Kind("constexpr", constant=argument)
     values.append(argument)
@@ -79,8 +137,9 @@ def _kind(argument: Any, values: list[Any]) -> Any:
 
 
 @cache
-def _type_name(dtype: np.dtype) -> str:
-    return {"f": "fp", "b": "u"}.get(dtype.kind, dtype.kind) + str(8 * dtype.itemsize)
+def _typed(prefix: str, dtype: np.dtype, divisor: int) -> _Kind:
+    letters = {"f": "fp", "b": "u"}.get(dtype.kind, dtype.kind)
+    return _Kind(f"{prefix}{letters}{8 * dtype.itemsize}", divisor)
 
 
 def _address(array: Any) -> int:

@@ -2,10 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import triton
 import triton.language as tl
+from array_api_compat import array_namespace
 
-from scalek.kernels.gpu.launch import Tensor
+from scalek.kernels.gpu.launch import Tensor, zeros
 from scalek.kernels.gpu.reading import Source
 
 
@@ -14,6 +16,11 @@ class Queue(NamedTuple):
 
     rows: Tensor
     length: Tensor  # On the device.
+
+
+def new_queue(source: Source) -> Queue:
+    rows = array_namespace(source.rows).empty(source.n_rows, dtype=np.int32)
+    return Queue(rows, zeros(rows, 1, np.int32))
 
 
 @triton.jit

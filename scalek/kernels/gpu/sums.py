@@ -26,7 +26,7 @@ TENSOR_WORK = 10**8  # With fewer multiplications, one direct launch is quickest
 MOST_PADDING = 4
 _TENSOR_FEATURES = 5
 _LONGEST_PIECE = 4096  # Bounds how many terms are summed in float32.
-_MOST_CANCELLATION = tl.constexpr(8.0)
+_MOST_CANCELLATION = tl.constexpr(4.0)
 
 
 class _Tasks(NamedTuple):
@@ -88,7 +88,7 @@ def _tasks(block: Block, needed: Host, counts: Host, pieces: Pieces, n_padded: i
 
 def sums_tiling(d: int) -> Tiling:
     features = feature_tile(d)
-    return Tiling(128, 64 if d <= features else 128, features, 4 if d <= 32 else 8, 3)
+    return Tiling(128, 64 if d <= features else 128, features, 4 if d <= 32 else 8, 2)
 
 
 @triton.jit
@@ -146,7 +146,10 @@ def _sum_by_products(
             norms = tl.zeros_like(norms)
             for j in range(0, queries.n_features, TILE.features):
                 high, low, part = split(queries, askers, staged, frame, j, TILE)
-                squares = add_products(squares, high, low, staged, first, j, True, TILE)
+                # Tensor cores round down, so long sums are made outside them.
+                squares += add_products(
+                    tl.zeros_like(squares), high, low, staged, first, j, True, TILE
+                )
                 norms += part
         # The nudge keeps a row's distance to itself from being zero, whose inverse is infinite.
         squares += tl.load(staged.norms + first + numbers)
