@@ -236,5 +236,5 @@ def test_every_kernel_compiles(capability):
         gpu.recenter(gpu.lloyd_step(narrow, step, assignment), np.zeros(32), narrow.rows, True)
         sums_of(gpu, narrow, narrow.rows, np.ones((32, 1), bool))
     code = {one[0].__name__: launch.compile_for(capability, *one).asm["ptx"] for one in launches}
-    assert len(code) == 18
+    assert len(code) == 19
     assert all("mma" in code[name] for name in ("_screen", "_sum_by_products"))

@@ -11,7 +11,7 @@ import numpy as np
 from scalek.backends.threads import Threads
 from scalek.kernels.block import Array, Host
 
-_PIECE_BYTES = 4 * 2**20
+_PIECE_BYTES = 8 * 2**20
 _local = threading.local()
 
 

@@ -33,6 +33,14 @@ def beside(values: Any, like: Any) -> Any:
     return array_namespace(like).asarray(values, device=device(like))
 
 
+def copy_into(target: Any, values: Any) -> None:
+    """Overwrite an array that is in row order, from the host or from beside it."""
+    if is_cupy_array(target) and isinstance(values, np.ndarray):
+        target.set(np.ascontiguousarray(values, target.dtype))
+    else:
+        target[...] = values
+
+
 def where_true(flags: Any) -> np.ndarray[Any, Any]:
     """The positions of the true ones, on the host."""
     return to_host(array_namespace(flags).nonzero(flags)[0])

@@ -15,13 +15,21 @@ from array_api_compat import array_namespace
 from scalek.kernels.block import Array, Block, Host
 from scalek.kernels.devices import beside
 from scalek.kernels.gpu.direct import errors_of
-from scalek.kernels.gpu.halves import FARTHEST, Staged, add_products, feature_tile, split, stage
+from scalek.kernels.gpu.halves import (
+    FARTHEST,
+    Staged,
+    add_products,
+    feature_tile,
+    load_targets,
+    split,
+    stage,
+)
 from scalek.kernels.gpu.launch import PROGRAMS, Tensor, Tiling, launch, power_of_two, tiles
 from scalek.kernels.gpu.pieces import Pieces
 from scalek.kernels.gpu.queues import Queue, append, length_of, new_queue, rows_in
 from scalek.kernels.gpu.reading import Source, consecutive, plain_source, read, source_of
 
-SCREENED_WORK = 10**8  # With fewer multiplications, one direct launch is quickest.
+SCREENED_WORK = 10**7  # With fewer multiplications, one direct launch is quickest.
 COARSE_WORK = 4096  # With fewer a row, the fine screen keeps up with memory.
 _WIDEST = 256  # Centres in a tile.
 
@@ -38,8 +46,6 @@ class Outcome(NamedTuple):
     slack: Tensor = 0.0  # The share of a distance that rounding may account for.
     bounds: Tensor = None  # The `travel` of a row's cluster at which it may have another.
     travel: Tensor = None
-    moved: Queue | None = None
-    previous: Tensor = None  # The labels that those rows had.
 
 
 def nearest(block: Block, centers: Host) -> tuple[Array, Array]:
@@ -76,13 +82,13 @@ def screen_tiling(k: int, d: int, fine: bool) -> Tiling:
         return Tiling(64, power_of_two(k, 16, _WIDEST), features, stages=3)
     targets = power_of_two(k, 16, 64)
     rows = 256 if targets == features == 16 else 64 if fine and d > 64 else 128
-    return Tiling(rows, targets, features, stages=1 if k <= targets else 2)
+    return Tiling(rows, targets, features, stages=3 if k > targets else 5 if features <= 32 else 1)
 
 
 def compare_tiling(k: int, d: int) -> Tiling:
     """Few rows get this far, so each program takes few, and much of each at once."""
     features = power_of_two(d, 4, 64)
-    targets = power_of_two(k, 8, 64)
+    targets = power_of_two(k, 8, 128)
     return Tiling(min(32, 2**14 // (features * targets)), targets, features, warps=8)
 
 
@@ -105,77 +111,105 @@ def _screen(
     TILE: tl.constexpr,
 ) -> None:
     length, unit = length_of(due, source), 1 / tl.load(centers.frames + centers.width)
-    for start in range(tl.program_id(0) * TILE.rows, length, tl.num_programs(0) * TILE.rows):
+    first, step = tl.program_id(0) * TILE.rows, tl.num_programs(0) * TILE.rows
+    if WHOLE and not MANY:
+        tile, others = load_targets(centers, 0, 0, TILE), _norms_from(centers, 0, TILE)
+    for start in tl.range(first, length, step, num_stages=TILE.stages if WHOLE and not MANY else 1):
         positions, live = consecutive(start, length, TILE.rows)
         rows = rows_in(due, positions)
-        label, best, second, norms = _least_two(
-            source, rows, centers, k, error, SPLIT, WHOLE, MANY, TILE
-        )
-        own = tl.load(centers.norms + label)
-        upper = tl.maximum(best, 0) * (1 + TILE.targets * 2**-22) + 2 * error * (norms + own)
-        upper, lower = upper + _UNDERFLOW, second - _UNDERFLOW
-        settled = (upper < lower) & (norms < _NEAR)
-        append(doubtful, rows, live & ~settled)
-        near, far = tl.sqrt(upper) * (1 + 2**-20) * unit, tl.sqrt(lower) * (1 - 2**-20) * unit
-        _record(outcome, rows, label, near, far, live & settled)
+        if not WHOLE:
+            label, best, second, norms = _in_steps(source, rows, centers, k, 1 - error, SPLIT, TILE)
+        elif MANY:
+            label, best, second, norms = _by_tiles(source, rows, centers, k, 1 - error, SPLIT, TILE)
+        else:
+            points, norms = split(source, rows, centers, centers.frames, 0, TILE)
+            lower = tl.fma(others, 1 - error, (norms * (1 - error))[:, None])
+            label, best, second = _least_two(add_products(lower, points, tile, SPLIT))
+        if start < length:  # Always so, but it keeps Triton from trying to prefetch what follows.
+            margin = 2 * error * (norms + tl.load(centers.norms + label))
+            upper = tl.maximum(best, 0) * (1 + TILE.targets * 2**-22) + margin + _UNDERFLOW
+            second = tl.minimum(second, _FAR) - _UNDERFLOW
+            settled = (upper < second) & (norms < _NEAR)
+            near, far = tl.sqrt(upper) * (1 + 2**-20) * unit, tl.sqrt(second) * (1 - 2**-20) * unit
+            _record(outcome, rows, label, near, far, live & settled)
+            append(doubtful, rows, live & ~settled)
 
 
 @triton.jit
-def _least_two(
+def _by_tiles(
     source: Source,
     rows: Tensor,
     centers: Staged,
     k: Tensor,
-    error: Tensor,
+    shrink: Tensor,
     SPLIT: tl.constexpr,
-    WHOLE: tl.constexpr,
-    MANY: tl.constexpr,
     TILE: tl.constexpr,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The centre of the least lower bound, that bound, the next one, and the row's squared norm."""
-    numbers, best = tl.arange(0, TILE.targets), tl.full((TILE.rows,), _INFINITY, tl.int32)
-    second, base = best, tl.zeros((TILE.rows,), tl.int32)
-    norms = tl.zeros((TILE.rows,), tl.float32)
-    if WHOLE:
-        high, low, norms = split(source, rows, centers, centers.frames, 0, TILE)
-        columns = tl.full((TILE.rows, TILE.targets), _INFINITY, tl.int32)
-    for first in range(0, k if MANY else 1, TILE.targets):
-        others = tl.load(centers.norms + first + numbers)[None, :]
-        if WHOLE:
-            # Any other centre than the best is in another tile or in another column. So it is
-            # enough to keep the least of each, and to search the columns once, at the end.
-            lower = tl.fma(others, 1 - error, (norms * (1 - error))[:, None])
-            lower = add_products(lower, high, low, centers, first, 0, SPLIT, TILE)
-            bits = lower.to(tl.int32, bitcast=True)
-            columns = tl.minimum(columns, bits) if MANY else bits
-            least = tl.min(bits, 1) if MANY else best
-        else:
-            lower, norms = tl.zeros((TILE.rows, TILE.targets), tl.float32), tl.zeros_like(norms)
-            for j in range(0, source.n_features, TILE.features):
-                high, low, squares = split(source, rows, centers, centers.frames, j, TILE)
-                lower = add_products(lower, high, low, centers, first, j, SPLIT, TILE)
-                norms += squares
-            lower = tl.fma(others + norms[:, None], 1 - error, lower)
-            least, runner_up = _search(lower.to(tl.int32, bitcast=True))
-            second = tl.minimum(second, runner_up)
+    """`_least_two` of the lower bounds for many centres, and the rows' squared norms.
+
+    Every centre but the best is in another tile or in another column. So it is enough to keep the
+    least of each, and to search the columns once, at the end.
+    """
+    points, norms = split(source, rows, centers, centers.frames, 0, TILE)
+    columns = tl.full((TILE.rows, TILE.targets), _INFINITY, tl.int32)
+    best, base = tl.full((TILE.rows,), _INFINITY, tl.int32), tl.zeros((TILE.rows,), tl.int32)
+    second = best
+    for first in range(0, k, TILE.targets):
+        lower = tl.fma(_norms_from(centers, first, TILE), shrink, (norms * shrink)[:, None])
+        lower = add_products(lower, points, load_targets(centers, first, 0, TILE), SPLIT)
+        bits = lower.to(tl.int32, bitcast=True)
+        columns, least = tl.minimum(columns, bits), tl.min(bits, 1)
         second = tl.minimum(second, tl.maximum(best, least))
         base, best = tl.where(least < best, first, base), tl.minimum(least, best)
-    if WHOLE:
-        best, runner_up = _search(columns)
-        second = tl.minimum(second, runner_up)
-    second = tl.minimum((second & -TILE.targets).to(tl.float32, bitcast=True), _FAR)
-    return base + (best & TILE.targets - 1), best.to(tl.float32, bitcast=True), second, norms
+    column, best, runner_up = _least_two(columns.to(tl.float32, bitcast=True))
+    return base + column, best, tl.minimum(second.to(tl.float32, bitcast=True), runner_up), norms
 
 
 @triton.jit
-def _search(bits: Tensor) -> tuple[Tensor, Tensor]:
-    """The two least of each row, with the number of their column in place of the last few bits."""
-    width: tl.constexpr = bits.shape[1]
-    keys = bits & -width | tl.arange(0, width)[None, :]
+def _in_steps(
+    source: Source,
+    rows: Tensor,
+    centers: Staged,
+    k: Tensor,
+    shrink: Tensor,
+    SPLIT: tl.constexpr,
+    TILE: tl.constexpr,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The same for more features than registers hold."""
+    best, label = tl.full((TILE.rows,), float("inf"), tl.float32), tl.zeros((TILE.rows,), tl.int32)
+    second, norms = best, best
+    for first in range(0, k, TILE.targets):
+        products, norms = tl.zeros((TILE.rows, TILE.targets), tl.float32), tl.zeros_like(norms)
+        for j in range(0, source.n_features, TILE.features):
+            points, squares = split(source, rows, centers, centers.frames, j, TILE)
+            products = add_products(products, points, load_targets(centers, first, j, TILE), SPLIT)
+            norms += squares
+        lower = tl.fma(_norms_from(centers, first, TILE) + norms[:, None], shrink, products)
+        column, least, runner_up = _least_two(lower)
+        second = tl.minimum(tl.minimum(second, runner_up), tl.maximum(best, least))
+        label, best = tl.where(least < best, first + column, label), tl.minimum(least, best)
+    return label, best, second, norms
+
+
+@triton.jit
+def _norms_from(centers: Staged, first: Tensor, TILE: tl.constexpr) -> Tensor:
+    return tl.load(centers.norms + first + tl.arange(0, TILE.targets))[None, :]
+
+
+@triton.jit
+def _least_two(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's column of the least value, that value, and the next, both rounded down a little.
+
+    Their last few bits carry the column through the search.
+    """
+    width: tl.constexpr = values.shape[1]
+    keys = values.to(tl.int32, bitcast=True) & -width | tl.arange(0, width)[None, :]
     least = tl.min(keys, 1)
     # Unsigned, the least key wraps around to the top.
     after = tl.min((keys + ~least[:, None]).to(tl.uint32, bitcast=True), 1)
-    return least, after.to(tl.int32, bitcast=True) - ~least
+    second = after.to(tl.int32, bitcast=True) - ~least & -width
+    best = least & -width
+    return least - best, best.to(tl.float32, bitcast=True), second.to(tl.float32, bitcast=True)
 
 
 @triton.jit
@@ -213,8 +247,4 @@ def _record(
         slack = outcome.slack.to(near.dtype)
         travel = tl.load(outcome.travel + label, settled, 0)
         tl.store(outcome.bounds + rows, (far + travel) * (1 - slack) - near * (1 + slack), settled)
-    if outcome.moved is not None:
-        previous = tl.load(outcome.labels + rows)
-        settled &= label != previous
-        tl.store(outcome.previous + append(outcome.moved, rows, settled), previous, settled)
     tl.store(outcome.labels + rows, label, settled)

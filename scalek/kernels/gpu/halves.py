@@ -21,11 +21,18 @@ _RADIUS = tl.constexpr(16.0)  # Of a sample of the targets, in their frame.
 FARTHEST = tl.constexpr(2.0**26)  # A target of a larger squared norm is left out.
 
 
+class Halves(NamedTuple):
+    """A tile in float16."""
+
+    high: Tensor
+    low: Tensor  # What the rounding left.
+
+
 class Staged(NamedTuple):
     """Targets, each in the frame of its piece."""
 
-    high: Tensor  # (targets, width) float16: -2y, rounded
-    low: Tensor  # What the rounding left.
+    high: Tensor  # (targets, width) float16: -2y, as `Halves`
+    low: Tensor
     norms: Tensor  # |y|², or infinity for one that is left out
     frames: Tensor  # (pieces, width + 16): the centre, then the scale
     width: Tensor
@@ -106,34 +113,29 @@ def frame_of(staged: Staged, piece: Tensor) -> Tensor:
 @triton.jit
 def split(
     source: Source, rows: Tensor, staged: Staged, frame: Tensor, j: Tensor, TILE: tl.constexpr
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Some features of some rows in a frame: rounded, the rest, and their summed squares."""
-    columns = j + tl.arange(0, TILE.features)[None, :]
-    center = tl.load(frame + columns)
-    values = (read(source, rows[:, None], columns) - center) * tl.load(frame + staged.width)
-    values = values.to(tl.float32)
+) -> tuple[Halves, Tensor]:
+    """The features from `j` of some rows, in a frame, and their summed squares."""
+    columns = j + tl.arange(0, TILE.features)
+    center = tl.load(frame + columns)[None, :]  # Loaded later, it would set the tile's layout.
+    values = read(source, rows[:, None], columns[None, :]) - center
+    values = (values * tl.load(frame + staged.width)).to(tl.float32)
     high = values.to(tl.float16)
-    return high, (values - high.to(tl.float32)).to(tl.float16), tl.sum(values * values, 1)
+    return Halves(high, (values - high.to(tl.float32)).to(tl.float16)), tl.sum(values * values, 1)
 
 
 @triton.jit
-def add_products(
-    total: Tensor,
-    high: Tensor,
-    low: Tensor,
-    staged: Staged,
-    first: Tensor,
-    j: Tensor,
-    SPLIT: tl.constexpr,
-    TILE: tl.constexpr,
-) -> Tensor:
-    """Add -2x·y, over the features from `j`, for the targets from `first`."""
+def load_targets(staged: Staged, first: Tensor, j: Tensor, TILE: tl.constexpr) -> Halves:
+    """The (features from `j`, targets from `first`) tile."""
     corner = tl.cast(first, tl.int64) * staged.width + j
-    places = (
-        tl.arange(0, TILE.targets)[None, :] * staged.width + tl.arange(0, TILE.features)[:, None]
-    )
-    rounded = tl.load(staged.high + corner + places)
+    across, down = tl.arange(0, TILE.targets)[None, :], tl.arange(0, TILE.features)[:, None]
+    places = across * staged.width + down
+    return Halves(tl.load(staged.high + corner + places), tl.load(staged.low + corner + places))
+
+
+@triton.jit
+def add_products(total: Tensor, points: Halves, targets: Halves, SPLIT: tl.constexpr) -> Tensor:
+    """Add -2x·y."""
     if SPLIT:
-        total = tl.dot(high, tl.load(staged.low + corner + places), total)
-        total = tl.dot(low, rounded, total)
-    return tl.dot(high, rounded, total)
+        total = tl.dot(points.high, targets.low, total)
+        total = tl.dot(points.low, targets.high, total)
+    return tl.dot(points.high, targets.high, total)

@@ -38,6 +38,7 @@ class Tiling(NamedTuple):
     features: int = 0
     warps: int = 4
     stages: int = 1
+    registers: int | None = None
 
 
 class _Kind(NamedTuple):
@@ -189,6 +190,7 @@ def compile_for(
     )
     # Left to fuse operations, the compiler would round a point differently in each kernel.
     options = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": False}
+    options["maxnreg"] = tiling.registers
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 

@@ -14,73 +14,95 @@ import triton.language as tl
 from array_api_compat import array_namespace
 
 from scalek.kernels.block import Array, Block
-from scalek.kernels.devices import beside
+from scalek.kernels.devices import beside, copy_into
 from scalek.kernels.gpu.assigning import Outcome, assign
-from scalek.kernels.gpu.launch import Tensor, Tiling, launch, record, tiles
-from scalek.kernels.gpu.queues import Queue, append, new_queue
-from scalek.kernels.gpu.reading import Source, source_of
-from scalek.kernels.gpu.totals import change_of
+from scalek.kernels.gpu.launch import PROGRAMS, Tensor, Tiling, launch, record, tiles
+from scalek.kernels.gpu.queues import Queue, append, length_of, new_queue, rows_in
+from scalek.kernels.gpu.reading import Source, consecutive, source_of
+from scalek.kernels.gpu.totals import Moves, change_of
 from scalek.kernels.records import Assignment, Step
+
+_SCAN = Tiling(2048, warps=8)
 
 
 @dataclass
 class _Notes:
+    """What a block keeps on the device, besides its labels and bounds."""
+
     norms: Array
     origin: Array
-    centers: Array = None  # With `travel`, what `replay` reads.
-    travel: Array = None
+    centers: Array
+    travel: Array
+    counted: Array = None  # See `Moves`.
     replay: Callable[[], Array] | None = None
 
 
 def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Array:
-    xp, dtype = array_namespace(block.rows), block.space.dtype
-    centers, travel = beside(step.centers, block.rows), np.zeros(len(step.centers), dtype)
+    first = assignment.labels is None
+    notes = _start(block, step, assignment) if first else assignment.notes
+    copy_into(notes.centers, step.centers)
     if step.travel is not None:
-        travel[:] = step.travel.of_center + step.travel.of_group
-    notes, first = assignment.notes, assignment.labels is None
-    if notes is not None and notes.replay is not None:
-        notes.centers[...], notes.travel[...] = centers, beside(travel, block.rows)
+        copy_into(notes.travel, step.travel.of_center + step.travel.of_group)
+    if notes.replay is not None:
         return notes.replay()
-    source = source_of(block, notes and notes.norms)
-    notes = assignment.notes = notes or _Notes(source.norms, beside(step.origin, block.rows))
-    if first:
-        assignment.labels = xp.empty(block.n_rows, dtype=np.int32)
-        assignment.bounds = None if step.travel is None else xp.empty(block.n_rows, dtype=dtype)
     if step.gaps:
-        assignment.gaps = xp.empty(block.n_rows, dtype=dtype)
-    placed = centers.astype(dtype, order="C"), beside(travel, block.rows)
-    work = partial(_iterate, block, source, step, assignment, *placed, first)
+        assignment.gaps = array_namespace(block.rows).empty(block.n_rows, dtype=block.space.dtype)
+    work = partial(_iterate, block, source_of(block, notes.norms), step, assignment, first)
     if first or step.gaps or not step.alone:
         return work()
-    (notes.centers, notes.travel), notes.replay = placed, record(work)
+    notes.replay = record(work)
     return notes.replay()
 
 
+def _start(block: Block, step: Step, assignment: Assignment) -> _Notes:
+    xp, dtype = array_namespace(block.rows), block.space.dtype
+    assignment.labels = xp.empty(block.n_rows, dtype=np.int32)
+    assignment.bounds = None if step.travel is None else xp.empty(block.n_rows, dtype=dtype)
+    assignment.notes = _Notes(
+        source_of(block).norms,
+        beside(step.origin, block.rows),
+        xp.empty(step.centers.shape, dtype=dtype),
+        xp.zeros(len(step.centers), dtype=dtype),
+    )
+    return assignment.notes
+
+
 def _iterate(
-    block: Block,
-    source: Source,
-    step: Step,
-    assignment: Assignment,
-    centers: Array,
-    travel: Array,
-    first: bool,
+    block: Block, source: Source, step: Step, assignment: Assignment, first: bool
 ) -> Array:
+    labels, notes, due = assignment.labels, assignment.notes, None
     # With no travel, the bounds are the gaps.
-    bounds, due = assignment.gaps if step.gaps else assignment.bounds, None
-    outcome = Outcome(assignment.labels, block.space.slack, bounds, travel)
-    if not first:
-        previous = array_namespace(block.rows).empty_like(assignment.labels)
-        outcome = outcome._replace(moved=new_queue(source), previous=previous)
+    bounds = assignment.gaps if step.gaps else assignment.bounds
+    outcome = Outcome(labels, block.space.slack, bounds, notes.travel)
     if not first and assignment.bounds is not None:
-        due, tiling = new_queue(source), Tiling(2048, warps=8)
-        launch(_find_due, tiles(source.n_rows, tiling.rows), tiling, outcome, source.n_rows, due)
-    assign(source, centers, due, outcome, coarse=not step.gaps)
-    return change_of(source, block.placed_weights, outcome, assignment.notes.origin, step)
+        due = new_queue(source)
+        launch(_find_due, tiles(source.n_rows, _SCAN.rows), _SCAN, outcome, source.n_rows, due)
+    assign(source, notes.centers, due, outcome, coarse=not step.gaps)
+    if first:
+        moves, notes.counted = Moves(labels), labels.copy()
+    else:
+        moves = Moves(labels, new_queue(source), notes.counted)
+        n_programs = min(PROGRAMS, tiles(source.n_rows, _SCAN.rows))
+        launch(_find_moved, n_programs, _SCAN, source, due, moves)
+    return change_of(source, block.placed_weights, moves, notes.origin, step)
 
 
 @triton.jit
 def _find_due(outcome: Outcome, n_rows: Tensor, due: Queue, TILE: tl.constexpr) -> None:
     rows = tl.program_id(0) * TILE.rows + tl.arange(0, TILE.rows)
-    labels = tl.load(outcome.labels + rows, rows < n_rows, 0)
-    safe = tl.load(outcome.bounds + rows, rows < n_rows) > tl.load(outcome.travel + labels)
-    append(due, rows, (rows < n_rows) & ~safe)
+    if tl.program_id(0) < n_rows // TILE.rows:  # Without masks, loads are four times as wide.
+        labels, bounds = tl.load(outcome.labels + rows), tl.load(outcome.bounds + rows)
+    else:
+        labels = tl.load(outcome.labels + rows, rows < n_rows, 0)
+        bounds = tl.load(outcome.bounds + rows, rows < n_rows, 0)
+    append(due, rows, (rows < n_rows) & ~(bounds > tl.load(outcome.travel + labels)))
+
+
+@triton.jit
+def _find_moved(source: Source, due: Queue, moves: Moves, TILE: tl.constexpr) -> None:
+    length = length_of(due, source)
+    for start in range(tl.program_id(0) * TILE.rows, length, tl.num_programs(0) * TILE.rows):
+        positions, live = consecutive(start, length, TILE.rows)
+        rows = rows_in(due, positions)
+        moved = tl.load(moves.labels + rows) != tl.load(moves.counted + rows)
+        append(moves.queue, rows, live & moved)

@@ -36,11 +36,9 @@ def rows_in(queue: Queue, positions: Tensor) -> Tensor:
 
 
 @triton.jit
-def append(queue: Queue, rows: Tensor, chosen: Tensor) -> Tensor:
-    """Add the `chosen` rows, and return their positions."""
-    positions = chosen.to(tl.int32)
-    count = tl.sum(positions)
+def append(queue: Queue, rows: Tensor, chosen: Tensor) -> None:
+    ones = chosen.to(tl.int32)
+    count = tl.sum(ones)
     if count > 0:
-        positions = tl.atomic_add(queue.length, count, sem="relaxed") + tl.cumsum(positions) - 1
+        positions = tl.atomic_add(queue.length, count, sem="relaxed") + tl.cumsum(ones) - 1
         tl.store(queue.rows + positions, rows, chosen)
-    return positions

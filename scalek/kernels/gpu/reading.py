@@ -73,12 +73,26 @@ def read(source: Source, rows: Tensor, columns: Tensor) -> Tensor:
     places = source.rows + rows.to(tl.int64) * source.row_step + columns * source.column_step
     values = tl.load(places, exists, 0).to(source.arithmetic)
     if source.scaling is not None:
-        values -= tl.load(source.scaling + columns, exists, 0)
-        values *= tl.load(source.scaling + source.n_features + columns, exists, 0)
+        shift = _spread(source.scaling, tl.where(exists, columns, 0))
+        factor = _spread(source.scaling + source.n_features, tl.where(exists, columns, 0))
+        values = (values - shift) * tl.where(exists, factor, 0)
     if source.norms is not None:
-        norms = source.norms + rows.to(tl.int64) * 3
-        values = (values - tl.load(norms) - tl.load(norms + 1)) * tl.load(norms + 2)
+        at = rows * 3
+        first, mean = _spread(source.norms, at), _spread(source.norms + 1, at)
+        values = (values - first - mean) * _spread(source.norms + 2, at)
         values = tl.where(exists, values, 0)
+    return values
+
+
+@triton.jit
+def _spread(vector: Tensor, at: Tensor) -> Tensor:
+    """Loaded in two dimensions, a mere row or column could set the layout of a whole tile."""
+    if len(at.shape) != 2:
+        values = tl.load(vector + at)
+    elif at.shape[0] == 1:
+        values = tl.load(vector + tl.ravel(at))[None, :]
+    else:
+        values = tl.load(vector + tl.ravel(at))[:, None]
     return values
 
 

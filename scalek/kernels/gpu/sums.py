@@ -16,7 +16,15 @@ from scalek.kernels import portable
 from scalek.kernels.block import Block, Host
 from scalek.kernels.devices import beside, to_host_briefly
 from scalek.kernels.gpu.direct import by_columns, direct_tile
-from scalek.kernels.gpu.halves import Staged, add_products, feature_tile, frame_of, split, stage
+from scalek.kernels.gpu.halves import (
+    Staged,
+    add_products,
+    feature_tile,
+    frame_of,
+    load_targets,
+    split,
+    stage,
+)
 from scalek.kernels.gpu.launch import Tensor, Tiling, launch, tiles
 from scalek.kernels.gpu.pieces import PADDED, Pieces, by_cluster, cut, rows_at
 from scalek.kernels.gpu.reading import Source, consecutive, plain_source, source_of
@@ -136,20 +144,17 @@ def _sum_by_products(
     frame, total = frame_of(staged, piece), tl.zeros((TILE.rows,), tl.float32)
     norms, inverses, numbers = total, total, tl.arange(0, TILE.targets)[None, :]
     if WHOLE:
-        high, low, norms = split(queries, askers, staged, frame, 0, TILE)
+        points, norms = split(queries, askers, staged, frame, 0, TILE)
     for offset in range(0, stop - start, TILE.targets):
-        first = slot + offset
-        squares = tl.zeros((TILE.rows, TILE.targets), tl.float32)
+        first, zeros = slot + offset, tl.zeros((TILE.rows, TILE.targets), tl.float32)
         if WHOLE:
-            squares = add_products(squares, high, low, staged, first, 0, True, TILE)
+            squares = add_products(zeros, points, load_targets(staged, first, 0, TILE), True)
         else:
-            norms = tl.zeros_like(norms)
+            squares, norms = zeros, tl.zeros_like(norms)
             for j in range(0, queries.n_features, TILE.features):
-                high, low, part = split(queries, askers, staged, frame, j, TILE)
+                points, part = split(queries, askers, staged, frame, j, TILE)
                 # Tensor cores round down, so long sums are made outside them.
-                squares += add_products(
-                    tl.zeros_like(squares), high, low, staged, first, j, True, TILE
-                )
+                squares += add_products(zeros, points, load_targets(staged, first, j, TILE), True)
                 norms += part
         # The nudge keeps a row's distance to itself from being zero, whose inverse is infinite.
         squares += tl.load(staged.norms + first + numbers)

@@ -15,9 +15,8 @@ from array_api_compat import array_namespace
 from scalek.kernels import records
 from scalek.kernels.block import Array
 from scalek.kernels.devices import to_host
-from scalek.kernels.gpu.assigning import Outcome
 from scalek.kernels.gpu.launch import PROGRAMS, Tensor, Tiling, launch, tiles, zeros
-from scalek.kernels.gpu.queues import length_of, rows_in
+from scalek.kernels.gpu.queues import Queue, length_of, rows_in
 from scalek.kernels.gpu.reading import Source, by_rows, consecutive, plain_source, read
 from scalek.kernels.records import Step, Update
 
@@ -25,6 +24,14 @@ _LEAST_DIRECTION = tl.constexpr(records.LEAST_DIRECTION)
 _DIGITS = tl.constexpr(6)  # The first has 61 bits and the others 32, which spans 10^66.
 _BASE = tl.constexpr(2.0**32)
 _COPIES, _CROWDED = 32, 8192  # With this few totals, programs would queue up at a single copy.
+
+
+class Moves(NamedTuple):
+    """The rows to take to the totals of their `labels`. By default all, and from nowhere."""
+
+    labels: Tensor
+    queue: Queue | None = None
+    counted: Tensor = None  # The labels that the totals have them under. Kept up to date.
 
 
 class _Totals(NamedTuple):
@@ -35,7 +42,7 @@ class _Totals(NamedTuple):
     per_sum: Tensor
 
 
-def change_of(source: Source, weights: Array, outcome: Outcome, origin: Array, step: Step) -> Array:
+def change_of(source: Source, weights: Array, moves: Moves, origin: Array, step: Step) -> Array:
     xp, (k, d) = array_namespace(source.rows), step.centers.shape
     width = 4 * tiles(d + 2, 4)
     copies = _COPIES if k * width <= _CROWDED else 1
@@ -43,7 +50,7 @@ def change_of(source: Source, weights: Array, outcome: Outcome, origin: Array, s
     scales = (math.ldexp(1, min(61 - math.frexp(most)[1], 800)) for most in step.ceilings)
     totals, tiling = _Totals(digits, k * width, width, *scales), by_rows(source, 1024)
     n_programs = min(PROGRAMS, tiles(source.n_rows, tiling.rows))
-    launch(_move, n_programs, tiling, source, weights, outcome, origin, totals, COPIES=copies)
+    launch(_move, n_programs, tiling, source, weights, moves, origin, totals, COPIES=copies)
     change, tiling = xp.empty((k, d + 2), dtype=np.float64), Tiling(copies, features=1024 // copies)
     launch(_carry, tiles(change.size, tiling.features), tiling, totals, d, change, change.size)
     return change
@@ -53,24 +60,24 @@ def change_of(source: Source, weights: Array, outcome: Outcome, origin: Array, s
 def _move(
     source: Source,
     weights: Tensor,
-    outcome: Outcome,
+    moves: Moves,
     origin: Tensor,
     totals: _Totals,
     COPIES: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    program, length, d = tl.program_id(0), length_of(outcome.moved, source), source.n_features
+    program, length, d = tl.program_id(0), length_of(moves.queue, source), source.n_features
     digits = totals.digits + program % COPIES * _DIGITS * totals.n_cells
     for start in range(program * TILE.rows, length, tl.num_programs(0) * TILE.rows):
         positions, live = consecutive(start, length, TILE.rows)
-        rows, weight = rows_in(outcome.moved, positions)[:, None], live[:, None].to(tl.float64)
+        rows, weight = rows_in(moves.queue, positions)[:, None], live[:, None].to(tl.float64)
         if weights is not None:
             weight *= tl.load(weights + rows)
-        gaining = digits + tl.load(outcome.labels + rows) * totals.width
-        if outcome.moved is None:
+        gaining = digits + tl.load(moves.labels + rows) * totals.width
+        if moves.counted is None:
             losing: tl.constexpr = None
         else:
-            losing = digits + tl.load(outcome.previous + positions[:, None]) * totals.width
+            losing = digits + tl.load(moves.counted + rows) * totals.width
         both = tl.arange(0, 2)[None, :]
         tally = tl.where(both == 0, weight * totals.per_weight, (weight > 0).to(tl.float64))
         _transfer(tally, gaining, losing, d + both, totals)
@@ -79,6 +86,9 @@ def _move(
             offsets = read(source, rows, columns).to(tl.float64)
             offsets -= tl.load(origin + columns, columns < d, 0).to(tl.float64)
             _transfer(offsets * weight * totals.per_sum, gaining, losing, columns, totals)
+        if moves.counted is not None:
+            tl.debug_barrier()  # Several threads have read each of these.
+            tl.store(moves.counted + rows, tl.load(moves.labels + rows), live[:, None])
 
 
 @triton.jit
