@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 import numpy as np
 from array_api_compat import array_namespace, is_cupy_array
 
-from scalek.kernels.devices import beside, lack_for_fused
+from scalek.kernels.devices import beside, lack_for_fused, to_host
 from scalek.lazy import lazy
 
 if TYPE_CHECKING:
@@ -144,6 +144,16 @@ class Block(NamedTuple):
         if self.weights is None:
             return values
         return values * (self.weights if isinstance(values, np.ndarray) else self.placed_weights)
+
+    def by_cluster(self, n_clusters: int) -> tuple[Array, Host]:
+        """A stable order by `codes`, beside the rows, and the edges between the clusters."""
+        if isinstance(self.rows, np.ndarray):
+            from scalek.kernels.cpu.host import order_by_cluster
+
+            return order_by_cluster(self.codes, n_clusters)
+        xp, codes = array_namespace(self.rows), beside(self.codes, self.rows)
+        order, numbers = xp.argsort(codes), beside(np.arange(n_clusters + 1, dtype=np.int32), codes)
+        return order, to_host(xp.searchsorted(xp.take(codes, order), numbers))
 
     def total(self, values: Array) -> float:
         """The weighted sum of one value a row, in float64."""

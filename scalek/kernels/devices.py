@@ -15,15 +15,6 @@ def to_host(array: Any) -> np.ndarray[Any, Any]:
     return array.get() if is_cupy_array(array) else np.from_dlpack(array, device="cpu")
 
 
-def to_host_briefly(array: Any) -> np.ndarray[Any, Any]:
-    """The same in pinned memory, which is quicker to fill and too scarce to keep."""
-    if not is_cupy_array(array):
-        return to_host(array)
-    import cupyx
-
-    return array.get(out=cupyx.empty_pinned(array.shape, array.dtype))
-
-
 def beside(values: Any, like: Any) -> Any:
     """`values` in the library and on the device of `like`."""
     if isinstance(like, np.ndarray):

@@ -7,13 +7,13 @@ on the block's device, and summaries come to the host.
 from typing import Protocol
 
 from scalek.kernels.block import Array, Block, Host
-from scalek.kernels.records import Assignment, Moments, Neighbours, Pairing, Step, Update
+from scalek.kernels.records import Assignment, Moments, Neighbours, Pairing, Shapes, Step, Update
 
 
 class Kernels(Protocol):
     """A module of kernels. `scalek.kernels.portable` is the reference."""
 
-    def take(self, block: Block, indices: Host) -> Host:
+    def take(self, block: Block, indices: Host) -> Array:
         """Some rows, as points."""
 
     def moments(self, block: Block, n_clusters: int) -> Moments:
@@ -48,12 +48,28 @@ class Kernels(Protocol):
     def neighbours(self, block: Block, centers: Host, offsets: Host, manhattan: bool) -> Neighbours:
         """Compare `block.codes` with the other clusters by squared distance plus offset."""
 
-    def distance_sums(self, block: Block, pairing: Pairing) -> tuple[Host, Host]:
+    def higher_moments(
+        self, block: Block, rows: range, mean: Host, unit: float, weight: float
+    ) -> tuple[float, Host, Host]:
+        """Var[|y|²], E[(|y|² - 1) y] and the lower triangle of E[yy'], for a cluster's `rows`.
+
+        y is the offset from the `mean` in units of `unit`, and `weight` is the cluster's.
+        """
+
+    def needed(
+        self, block: Block, means: Host, spreads: Host, manhattan: bool, shapes: Shapes | None
+    ) -> Array:
+        """For plain points: (rows, clusters) flags of the own and any that may be nearest."""
+
+    def distance_sums(self, block: Block, pairing: Pairing) -> tuple[Array, Host]:
         """Weighted sums of distances between query points and the rows of a block.
 
         Returns the (queries, clusters) sums, of which only the needed ones mean anything, and
         the sum over the needing queries for each row of the mutual clusters, end to end.
         """
+
+    def least_means(self, sums: Array, weights: Host, wanted: Array, codes: Host) -> Neighbours:
+        """To the host, from (rows, clusters) sums: the own sum and the least `wanted` mean."""
 
     def column_sums(self, block: Block, codes: Host, weights: Host, n_clusters: int) -> Host:
         """The (rows, clusters) weighted sums of a block whose columns have these `codes`."""

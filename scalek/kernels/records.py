@@ -104,13 +104,32 @@ class Neighbours(NamedTuple):
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-class Pairing(NamedTuple):
-    """Which distances to sum between some query points and the clusters of a block."""
+SHAPE_ROUNDING = 1e-3  # Shapes are measured in float32.
 
-    points: Host  # (queries, features)
+
+class Shapes(NamedTuple):
+    """Of some clusters, each in units that make its spread 1. See `portable.pruning`."""
+
+    clusters: Host
+    fourth: Host  # Var[|y|²]
+    eigenvalue: Host  # λ
+    vectors: Host  # (clusters, 2, features): E[|y|² y], and v
+
+    @classmethod
+    def join(cls, shapes: list[Shapes]) -> Shapes:
+        return cls(*map(np.concatenate, zip(*shapes, strict=True)))
+
+
+class Pairing(NamedTuple):
+    """Which distances to sum between some query points and the clusters of a block.
+
+    An `Array` may be on the host or beside the block's rows.
+    """
+
+    points: Array  # (queries, features)
     weights: Host  # (queries,)
-    needed: Host  # (queries, clusters) booleans
-    order: Host | None  # The block's rows by cluster, unless they are in that order already.
+    needed: Array  # (queries, clusters) booleans
+    order: Array  # The block's rows by cluster, or None if they are in that order already.
     starts: Host  # (clusters,) where each cluster begins in that order
     stops: Host
     mutual: Host  # (clusters,) booleans: also sum down the columns of these

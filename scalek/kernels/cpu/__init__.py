@@ -8,6 +8,7 @@ from scalek.kernels.cpu.host import recenter
 from scalek.kernels.cpu.lloyd import lloyd_step
 from scalek.kernels.cpu.moments import moments
 from scalek.kernels.cpu.nearest import distances, errors, nearest, neighbours, potentials
+from scalek.kernels.cpu.pruning import higher_moments, least_means, needed
 from scalek.kernels.cpu.staging import take
 from scalek.kernels.cpu.sums import column_sums, distance_sums
 
@@ -16,9 +17,12 @@ __all__ = [
     "distance_sums",
     "distances",
     "errors",
+    "higher_moments",
+    "least_means",
     "lloyd_step",
     "moments",
     "nearest",
+    "needed",
     "neighbours",
     "potentials",
     "recenter",

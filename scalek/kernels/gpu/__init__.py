@@ -11,16 +11,19 @@ from scalek.kernels.gpu.moments import moments
 from scalek.kernels.gpu.reading import take
 from scalek.kernels.gpu.sums import distance_sums
 from scalek.kernels.gpu.totals import recenter
-from scalek.kernels.portable import column_sums
+from scalek.kernels.portable import column_sums, higher_moments, least_means, needed
 
 __all__ = [
     "column_sums",
     "distance_sums",
     "distances",
     "errors",
+    "higher_moments",
+    "least_means",
     "lloyd_step",
     "moments",
     "nearest",
+    "needed",
     "neighbours",
     "potentials",
     "recenter",

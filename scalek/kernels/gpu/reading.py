@@ -8,7 +8,7 @@ import triton.language as tl
 from array_api_compat import array_namespace
 
 from scalek.kernels.block import Array, Block, Host
-from scalek.kernels.devices import beside, to_host
+from scalek.kernels.devices import beside
 from scalek.kernels.gpu.launch import Tensor, Tiling, launch, power_of_two, tiles
 
 
@@ -53,17 +53,17 @@ def by_rows(source: Source, elements: int = 2048) -> Tiling:
     return Tiling(min(512, elements // features), features=features)
 
 
-def take(block: Block, indices: Host) -> Host:
+def take(block: Block, indices: Host) -> Array:
     rows = block.rows[beside(indices, block.rows)]
     if block.space.is_plain:
-        return to_host(rows).astype(block.space.dtype, copy=False)
+        return rows.astype(block.space.dtype, copy=False)
     source = source_of(block._replace(rows=rows))
     points, tiling = (
         array_namespace(rows).empty(rows.shape, dtype=block.space.dtype),
         by_rows(source),
     )
     launch(_copy, tiles(len(rows), tiling.rows), tiling, source, points)
-    return to_host(points)
+    return points
 
 
 @triton.jit

@@ -13,8 +13,8 @@ import triton.language as tl
 from array_api_compat import array_namespace
 
 from scalek.kernels import portable
-from scalek.kernels.block import Block, Host
-from scalek.kernels.devices import beside, to_host_briefly
+from scalek.kernels.block import Array, Block, Host
+from scalek.kernels.devices import beside, to_host
 from scalek.kernels.gpu.direct import by_columns, direct_tile
 from scalek.kernels.gpu.halves import (
     Staged,
@@ -49,17 +49,20 @@ class _Tasks(NamedTuple):
     sums: Tensor  # (pieces, queries)
 
 
-def distance_sums(block: Block, pairing: Pairing) -> tuple[Host, Host]:
-    counts = pairing.needed.sum(axis=0)
+def distance_sums(block: Block, pairing: Pairing) -> tuple[Array, Host]:
+    xp, needed = array_namespace(block.rows), beside(pairing.needed, block.rows)
+    askers = xp.flatnonzero(needed.T)
+    n_queries, n_clusters = needed.shape
+    counts = np.diff(to_host(xp.searchsorted(askers, xp.arange(n_clusters + 1) * n_queries)))
     stops = np.where(counts > 0, pairing.stops, pairing.starts)
     lengths = stops - pairing.starts
     if pairing.mutual.any() or not lengths.any():  # No plan for a device has mutual pairs.
         return portable.distance_sums(block, pairing)
     source, d = source_of(block), block.rows.shape[1]
-    points = beside(np.ascontiguousarray(pairing.points, block.space.dtype), block.rows)
-    order = None if pairing.order is None else beside(pairing.order.astype(np.int32), block.rows)
+    points = xp.ascontiguousarray(beside(pairing.points, block.rows), block.space.dtype)
+    order = None if pairing.order is None else beside(pairing.order, block.rows)
     pieces, edges, n_padded = cut(block.rows, order, pairing.starts, stops, _LONGEST_PIECE)
-    tasks, n_pieces = _tasks(block, pairing.needed, counts, pieces, n_padded), len(pieces.starts)
+    tasks, n_pieces = _tasks(block, askers, counts, n_queries, pieces, n_padded), len(pieces.starts)
     by_products = bool(
         block.space.dtype == np.float32
         and not pairing.manhattan
@@ -76,19 +79,21 @@ def distance_sums(block: Block, pairing: Pairing) -> tuple[Host, Host]:
     n_programs = n_pieces * tiles(tasks.most, tiling.targets)
     flags = {"MENDING": by_products, "MANHATTAN": pairing.manhattan}
     launch(_sum_directly, n_programs, tiling, by_columns(points), source, tasks, **flags)
-    return to_host_briefly(by_cluster(tasks.sums, edges).T.copy()), np.empty(0)
+    return by_cluster(tasks.sums, edges).T, np.empty(0)
 
 
-def _tasks(block: Block, needed: Host, counts: Host, pieces: Pieces, n_padded: int) -> _Tasks:
+def _tasks(
+    block: Block, askers: Array, counts: Host, n_queries: int, pieces: Pieces, n_padded: int
+) -> _Tasks:
     xp, n_pieces = array_namespace(block.rows), len(pieces.starts)
     tasks = _Tasks(
         pieces,
-        beside((np.flatnonzero(needed.T) % len(needed)).astype(np.int32), block.rows),
+        (askers % n_queries).astype(np.int32),
         beside(np.append(0, counts.cumsum()).astype(np.int32), block.rows),
         int(counts.max()),
         xp.empty(n_padded, dtype=block.space.dtype),
         xp.empty(n_pieces, dtype=np.float64),
-        xp.zeros((n_pieces, len(needed)), dtype=np.float64),
+        xp.zeros((n_pieces, n_queries), dtype=np.float64),
     )
     launch(_share_out, n_pieces, Tiling(PADDED.value), block.placed_weights, tasks)
     return tasks
