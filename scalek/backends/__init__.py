@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -18,6 +18,14 @@ class Deferred(NamedTuple):
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]
+
+
+class Tally(Protocol):
+    """Takes in results, one at a time and in order."""
+
+    def add(self, result: Any) -> None: ...
+
+    def copy(self) -> Self: ...
 
 
 class Backend(ABC):
@@ -42,10 +50,6 @@ class Backend(ABC):
     ) -> None:
         """Hand each result to `consume`, in this process, one at a time and in order."""
 
-    @abstractmethod
-    def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
-        """Make one value from all the items, and keep it where tasks run, to pass as `shared`."""
-
     def cache(self, parts: Sequence[Any]) -> list[Any]:
         """The same items, made once and held. A backend may decline."""
         return self.collect(same, parts)
@@ -65,3 +69,50 @@ class Backend(ABC):
         results: list[T] = []
         self.each(task, items, results.append, *shared)
         return results
+
+    def postponed(self) -> "Backend":
+        """A backend that leaves results where tasks run, if that is elsewhere.
+
+        Its `collect` and the methods below may return stand-ins for results that are not yet
+        computed. Those serve only as `shared` values, and as arguments of the methods below.
+        """
+        return self
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """One step between passes."""
+        return function(*arguments)
+
+    def fold_with(
+        self, task: Callable[..., T], items: Sequence[Any], merge: Callable[[T, T], T], shared: Any
+    ) -> T:
+        """`fold`, for one of many passes that differ in their `shared` value."""
+        return self.fold(lambda item: task(item, shared), items, merge)
+
+    def tasks_a_pass(self, items: Sequence[Any]) -> int:
+        """How many tasks each `fold_with` leaves waiting."""
+        return 0
+
+    def tally(
+        self,
+        task: Callable[..., T],
+        items: Sequence[Any],
+        tally: Tally,
+        watch: Callable[[T], object],
+        *shared: Any,
+    ) -> Any:
+        """The tally with every result added. `watch` sees those that pass through this process."""
+
+        def consume(result: T) -> None:
+            tally.add(result)
+            watch(result)
+
+        self.each(task, items, consume, *shared)
+        return tally
+
+    def resolve(self, value: T) -> T:
+        """The result that a stand-in is for."""
+        return value
+
+    def export(self, values: list[Any]) -> list[Any]:
+        """Stand-ins as arguments for a `Deferred`."""
+        return values

@@ -5,24 +5,22 @@ stored on workers, so whatever a lost worker held is computed again.
 """
 
 import math
-import uuid
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
 from typing import Any
 
 import cloudpickle
 import dask.array
 import dask.base
 from dask.delayed import Delayed
-from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task, TaskRef
-from dask.utils import funcname
+from dask.task_spec import TaskRef
 
-from scalek.backends import Backend, Deferred, T, same
+from scalek.backends import Backend, T, Tally, same
 from scalek.backends.cluster import require_scalek
+from scalek.backends.graph import Graph
+from scalek.backends.rereading import Rereader
 
-_FAN_IN = 8
 _BATCH = 1024  # Results in flight, when all of them come to the client.
+_TALLIED = 4  # Results that one task adds to a tally.
 
 
 class Dask(Backend):
@@ -50,34 +48,83 @@ class Dask(Backend):
         *shared: Any,
     ) -> None:
         for start in range(0, len(items), _BATCH):
-            graph = _Graph(task)
+            graph = Graph()
             results = [graph.apply(task, item, *shared) for item in items[start : start + _BATCH]]
-            for result in graph.delayed(graph.add(_gather, *results)).compute(**self._options):
+            for result in self._compute(graph, graph.add(same, results)):
                 consume(result)
-
-    def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
-        graph = _Graph(function)
-        values = graph.add(_gather, *(graph.apply(same, item) for item in items))
-        return graph.delayed(graph.add(function, values)).persist(**self._options)
 
     def cache(self, parts: Sequence[Any]) -> list[Any]:
         if self.client is None:
             return super().cache(parts)
         if any(isinstance(argument, Delayed) for argument in parts[0].arguments):
             return list(parts)  # What stays in a cluster's memory is for its user to say.
-        graph = _Graph(same)  # The client's own data is sent once, not with every pass.
-        blocks = [graph.apply(same, part).key for part in parts]
-        layers = graph.build()
-        return list(self.client.persist([Delayed(key, layers, layer=graph.name) for key in blocks]))
+        graph = Graph()  # The client's own data is sent once, not with every pass.
+        return list(self.client.persist(graph.delayed([graph.apply(same, p) for p in parts])))
 
     def fold(self, task: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:
-        graph, merge_all = _Graph(task), partial(_merge_all, merge)
-        level = [graph.apply(task, item) for item in items]
-        while len(level) > 1:
-            level = [
-                graph.add(merge_all, *level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)
-            ]
-        return graph.delayed(level[0]).compute(**self._options)
+        graph = Graph()
+        return self._compute(graph, graph.merged(merge, [graph.apply(task, i) for i in items]))
+
+    def postponed(self) -> Backend:
+        return _Postponed(self)
+
+    def _compute(self, graph: Graph, result: TaskRef) -> Any:
+        return graph.delayed([result])[0].compute(**self._options)
+
+
+class _Postponed(Dask):
+    """Adds tasks to one graph, and returns references to them."""
+
+    def __init__(self, backend: Dask) -> None:
+        vars(self).update(vars(backend))
+        self._graph = Graph()
+        self._rereaders: dict[int, tuple[Sequence[Any], Rereader]] = {}
+
+    def collect(self, task: Callable[..., T], items: Sequence[Any], *shared: Any) -> list[T]:
+        return [self._graph.apply(task, item, *shared) for item in items]
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        return self._graph.add(function, *arguments)
+
+    def fold_with(
+        self, task: Callable[..., T], items: Sequence[Any], merge: Callable[[T, T], T], shared: Any
+    ) -> T:
+        return self._rereader(items).fold(task, merge, shared)
+
+    def tasks_a_pass(self, items: Sequence[Any]) -> int:
+        return self._rereader(items).tasks_a_pass
+
+    def tally(
+        self,
+        task: Callable[..., T],
+        items: Sequence[Any],
+        tally: Tally,
+        watch: Callable[[T], object],
+        *shared: Any,
+    ) -> Any:
+        for start in range(0, len(items), _TALLIED):
+            results = self.collect(task, items[start : start + _TALLIED], *shared)
+            tally = self.call(_tallied, tally, results)
+        return tally
+
+    def resolve(self, value: T) -> T:
+        return self._compute(self._graph, value)
+
+    def export(self, values: list[Any]) -> list[Any]:
+        return self._graph.delayed(values)
+
+    def _rereader(self, items: Sequence[Any]) -> Rereader:
+        if id(items) not in self._rereaders:  # Holding the items keeps their id theirs.
+            rereader = Rereader(self._graph, items, self.worker_memory / 16)
+            self._rereaders[id(items)] = items, rereader
+        return self._rereaders[id(items)][1]
+
+
+def _tallied(tally: Tally, results: list[Any]) -> Tally:
+    tally = tally.copy()  # A task may run again on the same arguments.
+    for result in results:
+        tally.add(result)
+    return tally
 
 
 def current_client() -> Any:
@@ -89,75 +136,21 @@ def stack(
     task: Callable[[Any], Any], items: Sequence[Any], lengths: Sequence[int], meta: Any
 ) -> Any:
     """A lazy array whose chunks are the task's results, each like `meta` but for its length."""
-    graph, task = _Graph(task, trailing=(0,) * (meta.ndim - 1)), _Picklable(task)
+    graph, task = Graph(trailing=(0,) * (meta.ndim - 1)), _Picklable(task)
     for item in items:
         graph.apply(task, item)
-    chunks = (tuple(lengths), *((size,) for size in meta.shape[1:]))
-    return dask.array.Array(graph.build(), graph.name, chunks, meta=meta)
+    name, chunks = graph.group(task), (tuple(lengths), *((size,) for size in meta.shape[1:]))
+    return dask.array.Array(graph.build(name), name, chunks, meta=meta)
 
 
 class _Picklable:
     """Lets plain pickle store a closure, and so a model with lazy labels."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
+        self.function, self.__name__ = function, "per_row"
 
     def __call__(self, item: Any) -> Any:
         return self.function(item)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cloudpickle.loads, (cloudpickle.dumps(self.function),)
-
-
-class _Graph:
-    """One layer of tasks. Building it directly is many times faster than `dask.delayed`."""
-
-    def __init__(self, task: Callable[..., Any], trailing: tuple[int, ...] = ()) -> None:
-        # The scheduler learns how long tasks take by their names, and balances workers by that.
-        self.name, self._trailing = (
-            f"scalek_{funcname(task).strip('_')}-{uuid.uuid4().hex}",
-            trailing,
-        )
-        self._tasks: dict[Any, Task] = {}
-        self._inputs: dict[int, Delayed] = {}
-
-    def add(self, function: Callable[..., Any], *arguments: Any) -> TaskRef:
-        """A task on the results of others. Under its own name, it leaves the others a group of
-        independent tasks, which the scheduler spreads over all workers."""
-        return self._task(f"{funcname(function).strip('_')}-{self.name}", function, arguments)
-
-    def apply(self, task: Callable[..., Any], item: Any, *shared: Any) -> TaskRef:
-        """One task that both makes the item and works on it."""
-        if isinstance(item, Deferred):
-            fused = partial(_fused, task, item.function, len(item.arguments))
-            return self._task(self.name, fused, (*item.arguments, *shared))
-        return self._task(self.name, task, (item, *shared))
-
-    def build(self) -> HighLevelGraph:
-        return HighLevelGraph.from_collections(self.name, self._tasks, list(self._inputs.values()))
-
-    def delayed(self, result: TaskRef) -> Delayed:
-        return Delayed(result.key, self.build(), layer=self.name)
-
-    def _task(self, name: str, function: Callable[..., Any], arguments: Sequence[Any]) -> TaskRef:
-        key = (name, len(self._tasks), *self._trailing)
-        self._tasks[key] = Task(key, function, *map(self._node, arguments))
-        return TaskRef(key)
-
-    def _node(self, argument: Any) -> Any:
-        if isinstance(argument, Delayed):
-            self._inputs[id(argument.dask)] = argument  # The chunks of an array share a graph.
-            return TaskRef(argument.key)
-        return argument if isinstance(argument, TaskRef) else DataNode(None, argument)
-
-
-def _fused(task: Callable[..., T], load: Callable[..., Any], n_own: int, *arguments: Any) -> T:
-    return task(load(*arguments[:n_own]), *arguments[n_own:])
-
-
-def _merge_all(merge: Callable[[T, T], T], *results: T) -> T:
-    return reduce(merge, results)
-
-
-def _gather(*results: T) -> list[T]:
-    return list(results)

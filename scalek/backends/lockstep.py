@@ -114,8 +114,8 @@ class _Runner(Backend):
         for result in self._ask(_Pass(partial(_listed, task), add, numbers)):
             consume(result)
 
-    def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
-        return self._backend.share(function, items)
+    def postponed(self) -> Backend:
+        return self._backend.postponed()
 
     def _are_blocks(self, items: Sequence[Any]) -> bool:
         return len(items) > 0 and all(id(item) in self._numbers for item in items)

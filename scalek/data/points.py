@@ -57,18 +57,28 @@ def survey(
     scale: str | Space | None = None,
     projection: Projection = None,
     pilot: bool = False,
+    by_cluster: bool = False,
 ) -> Points:
-    """Read the table once, or twice for a projection. `scale` may be a model's own space."""
+    """Read the table once, or twice for a projection. `scale` may be a model's own space.
+
+    With `by_cluster`, the same reading yields `Points.by_cluster`.
+    """
     if not isinstance(scale, Space):
         one_of("scale", scale, SCALES)
-    points = measure(table, _pilot_rows(table.edges[-1]) if pilot else None)
-    space = _space(points.summary, table.space, scale)
+    n_clusters = len(table.classes) if by_cluster else None
+    wanted = _pilot_rows(table.edges[-1]) if pilot else None
+    found = census(table, None if projection else n_clusters, wanted)
+    space = _space(_summary(table, found), table.space, scale)
     if projection is not None:
-        projected = replace(table, space=replace(space, projection=projection))
-        return replace(measure(projected), pilot=points.pilot)
-    if space is table.space:
-        return points
-    return replace(points, space=space, summary=_rescaled(points.summary, space))
+        table = replace(table, space=replace(space, projection=projection))
+        found = census(table, n_clusters)._replace(rows=found.rows)
+    elif space is not table.space:
+        table = replace(table, space=space)
+        found = found._replace(moments=_rescaled(found.moments, space))
+    points = _points(table, found)
+    if by_cluster:
+        vars(points)["by_cluster"] = found
+    return points
 
 
 class Census(NamedTuple):
@@ -77,11 +87,13 @@ class Census(NamedTuple):
     sizes: Host  # (blocks,)
     weights: Host  # (blocks, clusters)
     moments: Moments
+    members: Host  # (clusters,) rows, with or without weight
     rows: Host
 
     def merge(self, other: "Census") -> "Census":
-        sizes, weights, rows = (np.concatenate([self[i], other[i]]) for i in (0, 1, 3))
-        return Census(sizes, weights, self.moments.merge(other.moments), rows)
+        sizes, weights, rows = (np.concatenate([self[i], other[i]]) for i in (0, 1, 4))
+        moments = self.moments.merge(other.moments)
+        return Census(sizes, weights, moments, self.members + other.members, rows)
 
 
 def census(table: Table, n_clusters: int | None = None, wanted: Host | None = None) -> Census:
@@ -100,7 +112,11 @@ def census(table: Table, n_clusters: int | None = None, wanted: Host | None = No
             if wanted is None
             else block.kernels.take(block, _among(block, wanted))
         )
-        return Census(np.array([block.n_rows]), moments.weights[None], moments, rows)
+        sizes = members = np.array([block.n_rows])
+        if n_clusters:
+            plain = block.weights is None
+            members = moments.counts if plain else np.bincount(block.codes, minlength=n_clusters)
+        return Census(sizes, moments.weights[None], moments, members, rows)
 
     return table.fold(task, Census.merge)
 
@@ -120,19 +136,40 @@ def _among(block: Block, wanted: Host) -> Host:
     return local if block.weights is None else local[block.weights[local] > 0]
 
 
-def measure(table: Table, pilot: Host | None = None) -> Points:
+def measure(table: Table) -> Points:
     """In the table's own space."""
-    sizes, weights, summary, rows = census(table, wanted=pilot)
-    if not sizes.any():
-        raise ValueError(f"all {table.edges[-1]:,} rows are omitted: each lacks a value or a label")
-    if summary.counts[0] == 0:
-        raise ValueError("every sample_weight is zero, and at least one must be positive")
+    return _points(table, census(table))
+
+
+def _points(table: Table, found: Census) -> Points:
     return Points(
         **{field.name: getattr(table, field.name) for field in fields(Table)},
-        sizes=sizes,
-        block_weights=weights,
-        summary=summary,
-        pilot=rows,
+        sizes=found.sizes,
+        block_weights=found.weights.sum(axis=1, keepdims=True),
+        summary=_summary(table, found),
+        pilot=found.rows,
+    )
+
+
+def _summary(table: Table, found: Census) -> Moments:
+    """The moments of all rows as one cluster, if there are any."""
+    if not found.sizes.any():
+        raise ValueError(f"all {table.edges[-1]:,} rows are omitted: each lacks a value or a label")
+    if not found.moments.counts.any():
+        raise ValueError("every sample_weight is zero, and at least one must be positive")
+    return found.moments if len(found.moments.counts) == 1 else _pooled(found.moments)
+
+
+def _pooled(moments: Moments) -> Moments:
+    counts, weights, means, squares, low, high = moments
+    total, pivot = weights.sum(keepdims=True), means[weights.argmax()]
+    with np.errstate(invalid="ignore", over="ignore"):  # `_space` refuses such magnitudes.
+        offsets = means - pivot
+        shift = np.einsum("i,ij->j", weights / total, offsets)
+        offsets -= shift
+        squares = squares.sum(axis=0) + np.einsum("i,ij,ij->j", weights, offsets, offsets)
+    return Moments(
+        counts.sum(keepdims=True), total, (pivot + shift)[None], squares[None], low, high
     )
 
 

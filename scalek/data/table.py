@@ -51,15 +51,22 @@ class Table:
         """The sum of the task's results over all blocks."""
         return self.fold(task, add)
 
+    def total_with(self, task: Callable[[Block, Any], Host], shared: Any) -> Host:
+        """The same for one of many passes, whose `shared` value may be a stand-in."""
+        return self.backend.fold_with(self._on_view(task), self.parts, add, shared)
+
     def collect(self, task: Callable[[Block], T], only: Iterable[int] | None = None) -> list[T]:
         """The task's result on every block, or on the ones numbered in `only`, which ascend."""
         parts = self.parts if only is None else [self.parts[number] for number in only]
         return self.backend.collect(self._on_view(task), parts)
 
     def share(self, function: Callable[[list[Block]], Any]) -> Any:
-        """Make one value from all the blocks, and keep it where tasks run."""
-        view = self._on_view(same)
-        return self.backend.share(lambda blocks: function(list(map(view, blocks))), self.parts)
+        """Make one value from all the blocks, to pass to tasks."""
+        return self.backend.call(function, self.collect(same))
+
+    def postponed(self) -> Self:
+        """The same table on `Backend.postponed`."""
+        return replace(self, backend=self.backend.postponed())
 
     def per_row(
         self, task: Callable[[Block], Array], dtype: Any, name: str, width: int | None = None
@@ -103,15 +110,14 @@ class Table:
         codes = self.collect(codes_of)
         return replace(self, classes=classes, codes_of=lambda block: codes[block.number])
 
-    def _on_view(self, task: Callable[[Block], T]) -> Callable[[Block], T]:
-        space, codes_of = (
-            self.space,
-            self.codes_of,
-        )  # A task that held the table would carry the data.
+    def _on_view(self, task: Callable[..., T]) -> Callable[..., T]:
+        # A task that held the table would carry the data.
+        space, codes_of = self.space, self.codes_of
 
-        def run(block: Block) -> T:
+        def run(block: Block, *shared: Any) -> T:
             block = block if block.space is space else block._replace(space=space)
-            return task(block if codes_of is None else block._replace(codes=codes_of(block)))
+            block = block if codes_of is None else block._replace(codes=codes_of(block))
+            return task(block, *shared)
 
         return run
 

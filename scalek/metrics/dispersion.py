@@ -119,7 +119,7 @@ def measure(
         missing=missing,
         feature_dim=feature_dim,
     )
-    points = survey(table, scale)
+    points = survey(table, scale, by_cluster=True)
     return points, points.by_cluster.moments
 
 

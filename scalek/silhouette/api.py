@@ -258,7 +258,8 @@ def prepare(
             raise ValueError(f"a precomputed matrix must be square, but has shape {shape}")
         if scale is not None:
             raise ValueError("scale applies to features, and a precomputed matrix has none")
-    return Labelled.measure(survey(table, scale, _PROJECTIONS.get(metric)), metric)
+    points = survey(table, scale, _PROJECTIONS.get(metric), by_cluster=metric != "precomputed")
+    return Labelled.measure(points, metric)
 
 
 def _decode(codes: Array, classes: Host, masked: bool) -> Array:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from scalek.data.points import Census
 from scalek.kernels.block import Host
 from scalek.kernels.cpu.candidates import least_means
-from scalek.kernels.records import Moments, Neighbours
+from scalek.kernels.records import Neighbours
 
 
 class Widths(NamedTuple):
@@ -19,6 +20,14 @@ class Widths(NamedTuple):
     s: Host
 
 
+class Scored(NamedTuple):
+    """Consecutive rows that have met all others."""
+
+    codes: Host
+    weights: Host | None
+    found: Neighbours
+
+
 @dataclass(frozen=True)
 class Clusters:
     """What scoring needs to know of each cluster. It is small, so tasks may carry it."""
@@ -28,14 +37,16 @@ class Clusters:
     weights: Host
     means: Host
     spreads: Host  # The mean squared distance to the mean; for manhattan, a bound on it.
+    members: Host  # Rows with or without weight.
 
     @classmethod
-    def of(cls, moments: Moments, metric: str) -> "Clusters":
+    def of(cls, census: Census, metric: str) -> "Clusters":
+        moments = census.moments
         spreads = moments.variances.sum(axis=1)
         if metric == "manhattan":
             spreads = np.sqrt(moments.variances).sum(axis=1) ** 2
         spreads[moments.counts == 0] = np.inf  # A cluster without weight is nobody's nearest.
-        return cls(metric, moments.counts, moments.weights, moments.means, spreads)
+        return cls(metric, moments.counts, moments.weights, moments.means, spreads, census.members)
 
     @property
     def manhattan(self) -> bool:

@@ -1,15 +1,16 @@
 """Choose the method for an exact silhouette."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from scalek.data import Points
 from scalek.kernels.block import Block, Host
+from scalek.kernels.records import Neighbours
 from scalek.silhouette import closed_form, grouped, precomputed, streaming
-from scalek.silhouette.clusters import Clusters, Widths, require_clusters
+from scalek.silhouette.clusters import Clusters, Scored, Widths, require_clusters
 
 METRICS = ("euclidean", "manhattan", *closed_form.METRICS, "precomputed")
 
@@ -29,29 +30,39 @@ class Labelled:
             codes, weights = precomputed.column_labels(points)
             counts = np.bincount(codes[weights > 0], minlength=len(classes))
             require_clusters("silhouette", counts, points.n_rows)
-            clusters = Clusters(
-                metric, counts, np.bincount(codes, weights, len(classes)), *np.empty((2, 0))
-            )
+            totals = np.bincount(codes, weights, len(classes))
+            clusters = Clusters(metric, counts, totals, *np.empty((3, 0)))
             widths_of = partial(precomputed.widths, clusters=clusters, codes=codes, weights=weights)
             return cls(points, clusters, widths_of)
-        clusters = Clusters.of(points.by_cluster.moments, metric)
+        clusters = Clusters.of(points.by_cluster, metric)
         require_clusters("silhouette", clusters.counts, points.n_rows)
         if metric in closed_form.METRICS:
             return cls(points, clusters, partial(closed_form.widths, clusters=clusters))
         return cls(points, clusters, None)
 
     def widths(self) -> tuple[Points, Callable[[Block], Widths]]:
-        """Do any quadratic work. Returns the points, and a quick task for their blocks."""
+        """The points, and a quick task for their per-row results.
+
+        Any quadratic work is done now, or for lazy input is part of loading a block.
+        """
         if self.widths_of is not None:
             return self.points, self.widths_of
-        method, clusters = grouped if grouped.fits(self.points) else streaming, self.clusters
-        points = self.points.attach(method.all_against_all(self.points, clusters))
-        return points, lambda block: clusters.widths(block.attached, block.codes, block.weights)
+        uncached, clusters = replace(self.points, parts=self.points.outputs), self.clusters
+        points, batches = _all_against_all(uncached, clusters, lazy=uncached.kind.lazy)
+        found = points.backend.export(list(_by_block(points, batches)))
+        return (
+            uncached.attach(found),
+            lambda block: clusters.widths(block.attached, block.codes, block.weights),
+        )
 
     def cluster_scores(self) -> Host:
         """Each cluster's exact mean silhouette, and its share of rows below zero."""
-        points, widths_of = self.widths()
-        return cluster_means(points, self.clusters, lambda block: [s := widths_of(block).s, s < 0])
+        clusters, widths_of = self.clusters, self.widths_of
+        if widths_of is not None:
+            return cluster_means(self.points, clusters, lambda block: _summed(widths_of(block)))
+        points, batches = _all_against_all(self.points, clusters, lazy=False)
+        sums = (points.backend.call(_batch_sums, batch, clusters) for _, batch in batches)
+        return sum(map(points.backend.resolve, sums)) / _divisors(clusters)
 
     def score(self, average: str) -> float:
         return float((self.clusters.shares(average) * self.cluster_scores()[0]).sum())
@@ -62,13 +73,57 @@ def cluster_means(
 ) -> Host:
     """Weighted means of some per-row values; 0 for a cluster without weight."""
     n_clusters = len(clusters)
+    sums = points.total(lambda b: _cluster_sums(values_of(b), b.codes, b.weights, n_clusters))
+    return sums / _divisors(clusters)
 
-    def task(block: Block) -> Host:
-        return np.array(
-            [
-                np.bincount(block.codes, block.weighted(values), n_clusters)
-                for values in values_of(block)
-            ]
-        )
 
-    return points.total(task) / np.where(clusters.counts > 0, clusters.weights, 1)
+def _all_against_all(
+    points: Points, clusters: Clusters, lazy: bool
+) -> tuple[Points, Iterable[tuple[int, Scored]]]:
+    """Batches of rows with their lengths, and the points on the backend that has them.
+
+    Streamed batches are small enough to come here, which spares one graph of all their passes.
+    """
+    method = grouped if grouped.fits(points) else streaming
+    points = points.postponed() if lazy or method is grouped else points
+    return points, method.all_against_all(points, clusters)
+
+
+def _by_block(points: Points, batches: Iterable[tuple[int, Scored]]) -> Iterator[Neighbours]:
+    """Cut the batches where blocks end."""
+    start = stop = first = 0
+    unread = iter(batches)
+    for last in points.sizes.cumsum().tolist():
+        held, cuts = [], []
+        while first < last:
+            if first == stop:
+                length, batch = next(unread)
+                start, stop = stop, stop + length
+            held.append(batch)
+            cuts.append(slice(first - start, last - start))
+            first = min(last, stop)
+        yield points.backend.call(_cut, held, cuts)
+
+
+def _cut(batches: list[Scored], cuts: list[slice]) -> Neighbours:
+    pairs = zip(batches, cuts, strict=True)
+    parts = [Neighbours(*(values[cut] for values in batch.found)) for batch, cut in pairs]
+    return Neighbours.join(parts or [Neighbours(np.empty(0), np.empty(0), np.empty(0, np.intp))])
+
+
+def _batch_sums(batch: Scored, clusters: Clusters) -> Host:
+    widths = clusters.widths(batch.found, batch.codes, batch.weights)
+    return _cluster_sums(_summed(widths), batch.codes, batch.weights, len(clusters))
+
+
+def _summed(widths: Widths) -> list[Host]:
+    return [widths.s, widths.s < 0]
+
+
+def _cluster_sums(columns: list[Host], codes: Host, weights: Host | None, n_clusters: int) -> Host:
+    weighted = columns if weights is None else [values * weights for values in columns]
+    return np.array([np.bincount(codes, values, n_clusters) for values in weighted])
+
+
+def _divisors(clusters: Clusters) -> Host:
+    return np.where(clusters.counts > 0, clusters.weights, 1)

@@ -8,7 +8,6 @@ down the later one's columns. A large cluster is always mutual with itself.
 """
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -24,7 +23,7 @@ from scalek.kernels.devices import beside
 from scalek.kernels.records import Neighbours, Pairing
 from scalek.progress import progress
 from scalek.settings import current
-from scalek.silhouette.clusters import Clusters
+from scalek.silhouette.clusters import Clusters, Scored
 from scalek.silhouette.pruning import Shapes, candidates, shape
 from scalek.silhouette.streaming import queries_at_once
 
@@ -65,101 +64,106 @@ def fits(points: Points) -> bool:
     return points.n_rows * row_bytes <= room
 
 
-def all_against_all(points: Points, clusters: Clusters) -> list[Neighbours]:
-    """Own sums and nearest other clusters of every row, block by block."""
-    codes = np.concatenate(points.collect(lambda block: block.codes))
-    order, edges = order_by_cluster(codes, len(clusters))
+def all_against_all(points: Points, clusters: Clusters) -> list[tuple[int, Scored]]:
+    """Own sums and nearest other clusters of every row, as one batch and its length."""
+    backend, edges = points.backend, np.append(0, clusters.members.cumsum())
     sheet = points.share(partial(_sorted_copy, n_clusters=len(clusters)))
-    plan = _plan(points, clusters, edges, sheet)
-    tally = _Tally(plan)
+    plan = _Plan(clusters, edges, _strip_length(points, len(clusters)), None, {})
+    large = _large_clusters(points, plan)
+    # On a device, threads that share a column would have to wait for each other.
+    paired = large[:0] if points.on_device else large
+    spans, shapes = _spans(points, plan, paired), _shapes(points, plan, large, sheet)
+    shares = backend.collect(
+        _needs, _probed_groups(points, plan, paired), sheet, plan, shapes, paired
+    )
+    plan = backend.call(_completed, plan, shapes, paired, shares)
     with progress("Silhouette", points.n_rows) as report:
-
-        def absorb(result: tuple[_Span, Neighbours, Host]) -> None:
-            tally.add(*result)
-            report(len(result[1].own))
-
-        points.backend.each(partial(_score_span, plan=plan), _spans(points, plan), absorb, sheet)
-    return [
-        Neighbours(*(values[rows] for values in tally.found))
-        for rows in _places(order, points.sizes)
-    ]
+        empty = backend.call(_Tally.empty, plan)
+        tally = backend.tally(
+            _score_span, spans, empty, lambda result: report(len(result[1].own)), sheet, plan
+        )
+    return [(points.n_rows, backend.call(_in_input_order, tally, sheet))]
 
 
 def _sorted_copy(blocks: list[Block], n_clusters: int) -> Block:
+    """Attached to it is the place of each input row."""
     first, xp = blocks[0], array_namespace(blocks[0].rows)
     codes = np.concatenate([block.codes for block in blocks])
     order, _ = order_by_cluster(codes, n_clusters)
+    places = np.empty_like(order)
+    places[order] = np.arange(len(order))
     weights = None if first.weights is None else np.concatenate([b.weights for b in blocks])[order]
     if isinstance(first.rows, np.ndarray):  # One copy; the array API cannot scatter, and needs two.
         rows = np.empty(
             (len(order), first.rows.shape[1]), np.result_type(*{b.rows.dtype for b in blocks})
         )
-        for block, places in zip(blocks, _places(order, [b.n_rows for b in blocks]), strict=True):
-            rows[places] = block.rows
+        cuts = np.cumsum([block.n_rows for block in blocks[:-1]], dtype=np.intp)
+        for block, own in zip(blocks, np.split(places, cuts), strict=True):
+            rows[own] = block.rows
     else:
         rows = xp.take(
             xp.concat([block.rows for block in blocks]), beside(order, first.rows), axis=0
         )
-    return Block(rows, first.space, weights, codes[order], portable=first.portable)
+    return Block(rows, first.space, weights, codes[order], portable=first.portable, attached=places)
 
 
-def _places(order: Host, sizes: Sequence[int] | Host) -> list[Host]:
-    """For each block, where its rows stand in `order`."""
-    places = np.empty_like(order)
-    places[order] = np.arange(len(order))
-    return np.split(places, np.cumsum(sizes)[:-1])
+def _in_input_order(tally: "_Tally", sheet: Block) -> Scored:
+    places = sheet.attached
+    weights = None if sheet.weights is None else sheet.weights[places]
+    return Scored(sheet.codes[places], weights, Neighbours(*(v[places] for v in tally.found)))
 
 
-def _plan(points: Points, clusters: Clusters, edges: Host, sheet: Block) -> _Plan:
-    n_rows, n_features = points.n_rows, points.n_features
-    strip = queries_at_once(points, len(clusters), n_rows)
-    if not points.on_device:
-        strip = min(strip, _LONGEST_STRIP, max(384, n_rows // 16))
-    least = max(_LARGE_CLUSTER, n_rows // _MOST_LARGE_CLUSTERS)
-    large = np.flatnonzero((np.diff(edges) >= least) & (clusters.counts > 0))
-    if n_rows**2 * (n_features + 8) < _PLANNED_WORK or len(large) == 0:
-        return _Plan(clusters, edges, strip, None, {})
+def _strip_length(points: Points, n_clusters: int) -> int:
+    most = queries_at_once(points, n_clusters, points.n_rows)
+    return most if points.on_device else min(most, _LONGEST_STRIP, max(384, points.n_rows // 16))
 
-    shapes, shaped = None, large[clusters.spreads[large] > 0]
-    pays = len(clusters) > 2 and _SHAPED_FEATURES <= n_features < n_rows / 16
-    if pays and len(shaped) and not clusters.manhattan:
-        each = points.backend.collect(
-            partial(shape, edges=edges, clusters=clusters),
-            shaped.tolist(),
-            sheet,
-        )
-        shapes = Shapes.join(each)
-    if points.on_device:  # There, threads that share a column would have to wait for each other.
-        return _Plan(clusters, edges, strip, shapes, {})
 
-    def needs(group: Host, sheet: Block) -> Host:
-        probes = np.linspace(edges[group], edges[group + 1] - 1, _PROBES, dtype=np.intp).T
-        needed = candidates(take_rows(sheet, probes.ravel()), clusters, shapes)
-        return needed[:, large].reshape(len(group), _PROBES, -1).mean(axis=1)
+def _large_clusters(points: Points, plan: _Plan) -> Host:
+    """Those that are worth planning for."""
+    least = max(_LARGE_CLUSTER, points.n_rows // _MOST_LARGE_CLUSTERS)
+    pays = points.n_rows**2 * (points.n_features + 8) >= _PLANNED_WORK
+    return np.flatnonzero(pays & (np.diff(plan.edges) >= least) & (plan.clusters.counts > 0))
 
-    step = max(1, queries_at_once(points, len(clusters), len(clusters)) // _PROBES)
-    groups = [large[start : start + step] for start in range(0, len(large), step)]
-    shares = np.concatenate(points.backend.collect(needs, groups, sheet))
+
+def _shapes(points: Points, plan: _Plan, large: Host, sheet: Block) -> Shapes | None:
+    clusters = plan.clusters
+    shaped = large[clusters.spreads[large] > 0]
+    pays = len(clusters) > 2 and _SHAPED_FEATURES <= points.n_features < points.n_rows / 16
+    if not (pays and len(shaped)) or clusters.manhattan:
+        return None
+    each = points.backend.collect(shape, shaped.tolist(), sheet, plan.edges, clusters)
+    return points.backend.call(Shapes.join, each)
+
+
+def _probed_groups(points: Points, plan: _Plan, paired: Host) -> list[Host]:
+    step = max(1, queries_at_once(points, len(plan.clusters), len(plan.clusters)) // _PROBES)
+    return [paired[start : start + step] for start in range(0, len(paired), step)]
+
+
+def _needs(group: Host, sheet: Block, plan: _Plan, shapes: Shapes | None, paired: Host) -> Host:
+    """For each cluster of a group, the share of its rows that need each of `paired`."""
+    probes = np.linspace(plan.edges[group], plan.edges[group + 1] - 1, _PROBES, dtype=np.intp).T
+    needed = candidates(take_rows(sheet, probes.ravel()), plan.clusters, shapes)
+    return needed[:, paired].reshape(len(group), _PROBES, -1).mean(axis=1)
+
+
+def _completed(plan: _Plan, shapes: Shapes | None, paired: Host, needs: list[Host]) -> _Plan:
+    shares = np.concatenate([np.empty((0, len(paired))), *needs])
     mutual = shares + shares.T > 1  # On the diagonal it is 2.
-    return _Plan(
-        clusters,
-        edges,
-        strip,
-        shapes,
-        {c: large[row] for c, row in zip(large.tolist(), mutual, strict=True)},
-    )
+    partners = {c: paired[row] for c, row in zip(paired.tolist(), mutual, strict=True)}
+    return plan._replace(shapes=shapes, partners=partners)
 
 
-def _spans(points: Points, plan: _Plan) -> list[_Span]:
+def _spans(points: Points, plan: _Plan, paired: Host) -> list[_Span]:
     n_rows, edges = points.n_rows, plan.edges.tolist()
-    # A task in another process sends its results back, so there they are fewer and longer.
+    # A task in another process sends its results on, so there they are fewer and longer.
     longest = (
         max(plan.strip, min(n_rows // 48, 16 * plan.strip))
         if points.backend.is_remote
         else plan.strip
     )
     whole, done = [], 0
-    for cluster in plan.partners:
+    for cluster in paired.tolist():
         whole += [
             _Span(done, edges[cluster], None),
             _Span(edges[cluster], edges[cluster + 1], cluster),
@@ -199,17 +203,24 @@ def _score_strip(strip: _Span, sheet: Block, plan: _Plan) -> tuple[Neighbours, H
     return clusters.reduce_sums(sums, needed, rows.codes), columns[len(needed) :]
 
 
-class _Tally:
+class _Tally(NamedTuple):
     """Puts the spans' results together, in their order."""
 
-    def __init__(self, plan: _Plan) -> None:
-        self.plan, n_rows = plan, plan.edges[-1]
-        self.found = Neighbours(
-            np.zeros(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows, np.intp)
-        )
-        self._columns: Host | float = 0.0  # Of the current cluster's later partners, so far.
+    plan: _Plan
+    found: Neighbours
+    columns: Host  # Of the current cluster's later partners, so far.
 
-    def add(self, span: _Span, found: Neighbours, columns: Host) -> None:
+    @classmethod
+    def empty(cls, plan: _Plan) -> "_Tally":
+        n_rows = plan.edges[-1]
+        found = Neighbours(np.zeros(n_rows), np.full(n_rows, np.inf), np.zeros(n_rows, np.intp))
+        return cls(plan, found, np.zeros(n_rows if plan.partners else 0))
+
+    def copy(self) -> "_Tally":
+        return _Tally(self.plan, Neighbours(*map(np.copy, self.found)), self.columns.copy())
+
+    def add(self, result: tuple[_Span, Neighbours, Host]) -> None:
+        span, found, columns = result
         self.found.own[span.start : span.stop] += found.own
         self._offer(slice(span.start, span.stop), found.other, found.cluster)
         if span.cluster is None:
@@ -217,9 +228,11 @@ class _Tally:
         edges, partners = self.plan.edges, self.plan.partners[span.cluster]
         end = edges[span.cluster + 1]
         self.found.own[span.stop : end] += columns[: end - span.stop]
-        self._columns += columns[end - span.stop :]
+        later = self.columns[: len(columns) - (end - span.stop)]
+        later += columns[end - span.stop :]
         if span.stop == end:
-            means, self._columns = self._columns / self.plan.clusters.weights[span.cluster], 0.0
+            means = later / self.plan.clusters.weights[span.cluster]
+            later[:] = 0
             for partner in partners[partners > span.cluster]:
                 size = edges[partner + 1] - edges[partner]
                 self._offer(slice(edges[partner], edges[partner + 1]), means[:size], span.cluster)

@@ -1,8 +1,8 @@
 """Score some rows against all rows, one block at a time. Nothing large is ever held."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from functools import partial
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,61 +13,87 @@ from scalek.kernels.cpu.host import order_by_cluster
 from scalek.kernels.records import Neighbours, Pairing
 from scalek.progress import progress
 from scalek.settings import current
-from scalek.silhouette.clusters import Clusters
+from scalek.silhouette.clusters import Clusters, Scored
 from scalek.silhouette.pruning import candidates
 
 _TASK_WORK = 4 * 10**10  # Multiplications: a task ends soon enough to answer Ctrl-C.
 _DEVICE_TASK_WORK = 4 * 10**12
 _TABLE_BYTES = 32 * 2**20
+_WAITING_TASKS = 1024  # Beyond this many in a lazy result, batches grow as memory allows.
+
+
+class _Queries(NamedTuple):
+    rows: Rows
+    needed: Host  # (rows, clusters)
+    manhattan: bool
 
 
 def queries_at_once(points: Points, n_clusters: int, n_targets: int) -> int:
     """How many rows one task may compare with `n_targets` others."""
-    room = min(_TABLE_BYTES, current().planning_memory // 8) // (
-        40 * n_clusters + 16 * points.n_features
-    )
+    room = min(_TABLE_BYTES, current().planning_memory // 8) // _query_bytes(points, n_clusters)
     work = _DEVICE_TASK_WORK if points.on_device else _TASK_WORK
     return max(1, min(room, work // (n_targets * (points.n_features + 8))))
 
 
 def against_all(points: Points, clusters: Clusters, rows: Rows) -> Neighbours:
     """Own sums and nearest other clusters of a few rows, in one pass where they fit."""
-    step = queries_at_once(points, len(clusters), points.sizes.max())
-    batches = (rows.select(slice(start, start + step)) for start in range(0, len(rows.ids), step))
+    step, found = queries_at_once(points, len(clusters), points.sizes.max()), []
     with progress("Silhouette sample", len(rows.ids)) as report:
-        return Neighbours.join([_one_pass(points, clusters, batch, report) for batch in batches])
+        for start in range(0, len(rows.ids), step):
+            batch = rows.select(slice(start, start + step))
+            found.append(_one_pass(points, clusters, [batch]).found)
+            report(len(batch.ids))
+    return Neighbours.join(found)
 
 
-def all_against_all(points: Points, clusters: Clusters) -> list[Neighbours]:
-    """The same for every row, block by block."""
-    step = queries_at_once(points, len(clusters), points.sizes.max())
-
-    def score_block(number: int) -> Neighbours:
-        found = [Neighbours(np.empty(0), np.empty(0), np.empty(0, np.intp))]
-        for start, stop in pairwise([*range(0, points.sizes[number], step), points.sizes[number]]):
-            (rows,) = points.collect(
-                partial(take_rows, indices=np.arange(start, stop)), only=[number]
-            )
-            found.append(_one_pass(points, clusters, rows, report))
-        return Neighbours.join(found)
-
+def all_against_all(points: Points, clusters: Clusters) -> Iterator[tuple[int, Scored]]:
+    """The same for every row, in a pass for each batch. Yields its length, and the batch."""
+    step, edges = _batch_length(points, len(clusters)), np.append(0, points.sizes.cumsum())
     with progress("Silhouette", points.n_rows) as report:
-        return [score_block(number) for number in range(len(points.sizes))]
+        for start in range(0, points.n_rows, step):
+            stop = min(start + step, points.n_rows)
+            hit = range(edges.searchsorted(start, "right") - 1, edges.searchsorted(stop))
+            wanted = {n: slice(max(0, start - edges[n]), stop - edges[n]) for n in hit}
+            parts = points.collect(partial(_take, wanted=wanted), only=wanted)
+            yield stop - start, _one_pass(points, clusters, parts)
+            report(stop - start)
 
 
-def _one_pass(
-    points: Points, clusters: Clusters, rows: Rows, report: Callable[[float], object]
-) -> Neighbours:
-    needed, manhattan = candidates(rows, clusters), clusters.manhattan
+def _query_bytes(points: Points, n_clusters: int) -> int:
+    return 40 * n_clusters + 16 * points.n_features
 
-    def task(block: Block) -> Host:
-        order, edges = order_by_cluster(block.codes, needed.shape[1])
-        one_sided = np.zeros(needed.shape[1], bool)
-        pairing = Pairing(
-            rows.points, rows.weights, needed, order, edges[:-1], edges[1:], one_sided, manhattan
-        )
-        return block.kernels.distance_sums(block, pairing)[0]
 
-    found = clusters.reduce_sums(points.total(task), needed, rows.codes)
-    report(len(needed))
-    return found
+def _batch_length(points: Points, n_clusters: int) -> int:
+    room = min(current().planning_memory, points.backend.worker_memory / 2) / 16
+    for_few_tasks = points.n_rows * points.backend.tasks_a_pass(points.parts) / _WAITING_TASKS
+    longer = int(min(for_few_tasks, room / _query_bytes(points, n_clusters)))
+    return max(longer, queries_at_once(points, n_clusters, points.sizes.max()))
+
+
+def _take(block: Block, wanted: dict[int, slice]) -> Rows:
+    return take_rows(block, np.arange(*wanted[block.number].indices(block.n_rows)))
+
+
+def _one_pass(points: Points, clusters: Clusters, parts: list[Rows]) -> Scored:
+    queries = points.backend.call(_queries, parts, clusters)
+    return points.backend.call(_scored, queries, points.total_with(_sums, queries), clusters)
+
+
+def _queries(parts: list[Rows], clusters: Clusters) -> _Queries:
+    rows = Rows.join(parts)
+    return _Queries(rows, candidates(rows, clusters), clusters.manhattan)
+
+
+def _sums(block: Block, queries: _Queries) -> Host:
+    rows, needed, manhattan = queries
+    order, edges = order_by_cluster(block.codes, needed.shape[1])
+    one_sided = np.zeros(needed.shape[1], bool)
+    pairing = Pairing(
+        rows.points, rows.weights, needed, order, edges[:-1], edges[1:], one_sided, manhattan
+    )
+    return block.kernels.distance_sums(block, pairing)[0]
+
+
+def _scored(queries: _Queries, sums: Host, clusters: Clusters) -> Scored:
+    rows = queries.rows
+    return Scored(rows.codes, rows.weights, clusters.reduce_sums(sums, queries.needed, rows.codes))
