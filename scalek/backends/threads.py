@@ -29,7 +29,9 @@ class Threads(Backend):
                 consume(task(_value(item), *shared))
             return
         job = _Job(lambda index: task(_value(items[index]), *shared), len(items), consume)
-        helpers = [_pool(self.n_threads - 1).submit(job.work) for _ in range(n_helpers)]
+        helpers = [
+            _pool(self.n_threads - 1).submit(self.help_with, job.work) for _ in range(n_helpers)
+        ]
         try:
             job.work()  # The caller works too, so a busy pool delays nobody.
         finally:
@@ -42,6 +44,10 @@ class Threads(Backend):
 
     def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
         return function(self.collect(same, items))
+
+    def help_with(self, work: Callable[[], None]) -> None:
+        """What a helper thread runs."""
+        work()
 
 
 class _Job:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,15 @@ class Moments(NamedTuple):
     squares: Host  # (clusters, features): summed squared deviations from the mean
     low: Host  # (features,), over all clusters
     high: Host
+
+    @classmethod
+    def around(
+        cls, counts: Host, weights: Host, pivots: Host, first: Host, second: Host, *limits: Host
+    ) -> Moments:
+        """From weighted sums of the offsets from a member of each cluster, and of their squares."""
+        offsets = first / np.where(counts > 0, weights, 1)[:, None]
+        squares = np.maximum(second - first * offsets, 0)
+        return cls(counts, weights, pivots + offsets, squares, *limits)
 
     def merge(self, other: Moments) -> Moments:
         """Combine by Chan's rule, which takes no difference of large sums."""
@@ -39,6 +48,11 @@ class Moments(NamedTuple):
         return self.squares / np.where(self.weights > 0, self.weights, 1)[:, None]
 
 
+# Columns of a table of totals, or of their changes, which has a row per cluster.
+WEIGHT, COUNT, SUMS = 0, 1, 2
+LEAST_DIRECTION = 1e-24  # A mean of a smaller squared length points nowhere.
+
+
 class Travel(NamedTuple):
     """How far centres have gone since a fit began: all that distance bounds need to know."""
 
@@ -51,10 +65,12 @@ class Travel(NamedTuple):
 class Step:
     """What all blocks share in one Lloyd iteration."""
 
-    centers: Host
+    centers: Array  # On the host, or beside the rows.
     origin: Host  # Rows are summed relative to this point, which is near the data.
     travel: Travel | None = None  # None where no bounds are kept.
     gaps: bool = False  # Whether to fill `Assignment.gaps`, which rules out `travel`.
+    ceilings: tuple[float, float] = (np.inf, np.inf)  # On any cluster's weight, and on its sums.
+    alone: bool = False  # Whether there is only one block, which stays where it is.
     layout: tuple[Host, ...] | None = None  # A kernel set's own arrangement of the above.
 
 
@@ -65,6 +81,15 @@ class Assignment:
     labels: Array = None
     bounds: Array = None
     gaps: Array = None  # How much farther each row's second nearest centre is than its nearest.
+    notes: Any = None  # Whatever else saves a kernel set time.
+
+
+class Update(NamedTuple):
+    """The second half of a Lloyd iteration."""
+
+    centers: Array  # Beside the totals that they come from.
+    squares: Host  # Of each centre's step.
+    counts: Host  # Of each cluster's rows that have any weight.
 
 
 class Neighbours(NamedTuple):

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from scalek.data import Points
-from scalek.kernels.block import Block, Host
-from scalek.kernels.devices import to_host
-from scalek.kernels.records import Assignment, Step
+from scalek.data.drawing import take_rows
+from scalek.kernels.block import Array, Block, Host, kernels_for
+from scalek.kernels.devices import beside, pick, to_host, where_true
+from scalek.kernels.records import COUNT, Assignment, Step, Update
 from scalek.kmeans import bounds
-
-# Columns of the table of totals, which has a row per cluster.
-_WEIGHT, _COUNT, _SUMS = 0, 1, slice(2, None)
+from scalek.lazy import lazy
+from scalek.settings import current
 
 # Something more to learn in a pass: a task on a block and its labels, and how to merge results.
 Extra = tuple[Callable[[Block, Assignment], Any], Callable[[Any, Any], Any]]
@@ -20,76 +21,90 @@ NOTHING: Extra = (lambda block, assignment: None, lambda first, second: None)
 
 
 class Run:
-    """Centres, and the totals of the rows that are assigned to them."""
+    """Centres, and the totals of the rows that are assigned to them.
+
+    Where all blocks are on one device of this process, both move there after the first pass.
+    """
 
     def __init__(self, points: Points, centers: Host, origin: Host, gaps: bool = False) -> None:
         """With `gaps`, every pass measures how near each row is to a boundary, and skips none."""
-        self.points, self.centers, self.origin, self.gaps = points, centers, origin, gaps
+        self.points, self.origin, self.gaps = points, origin, gaps
+        self.centers: Array = centers
+        self.totals: Array = None
         self.travel = None if gaps else bounds.start_travel(points, centers)
         self.assignment_of = points.memo(Assignment)
-        self.totals = np.zeros((len(centers), 2 + points.n_features))
+        summary = points.summary
+        weight, largest = float(summary.weights[0]), max(-summary.low.min(), summary.high.max())
+        self._ceilings = weight, 2 * weight * float(largest)
 
     @property
     def counts(self) -> Host:
         """Rows with any weight, per cluster."""
-        return self.totals[:, _COUNT]
+        return to_host(self.totals[:, COUNT])
 
     def assign(self, extra: Extra = NOTHING) -> Any:
         """One pass. Returns the result of `extra`."""
-        step, assignment_of = (
-            Step(self.centers, self.origin, self.travel, self.gaps),
-            self.assignment_of,
-        )
-        inspect, merge = extra
+        points, assignment_of, (inspect, merge) = self.points, self.assignment_of, extra
+        alone, keeps_state = len(points.parts) == 1, points.backend.keeps_state
+        step = Step(self.centers, self.origin, self.travel, self.gaps, self._ceilings, alone)
 
-        def task(block: Block) -> tuple[Host, Any]:
+        def task(block: Block) -> tuple[Array, Any]:
             assignment = assignment_of(block)
-            return block.kernels.lloyd_step(block, step, assignment), inspect(block, assignment)
+            change = block.kernels.lloyd_step(block, step, assignment)
+            return change if keeps_state else to_host(change), inspect(block, assignment)
 
-        change, found = self.points.fold(task, lambda a, b: (a[0] + b[0], merge(a[1], b[1])))
+        change, found = points.fold(task, lambda a, b: (a[0] + b[0], merge(a[1], b[1])))
         # Blocks that remember nothing report all their rows as new.
-        self.totals = self.totals + change if self.points.backend.keeps_state else change
+        self.totals = self.totals + change if keeps_state and self.totals is not None else change
         return found
 
     def update(self) -> float:
         """Move to the means. Returns the sum of the squared steps."""
-        totals, spherical = self.totals, self.points.space.projection is not None
-        if not spherical and totals[:, : _COUNT + 1].min() > 0:
-            means = totals[:, _SUMS] / totals[:, _WEIGHT, None] + self.origin
-            return self.move_to(means.astype(self.centers.dtype, copy=False))
-        totals = totals if self.counts.all() else self._with_empties_filled()
-        usable = totals[:, : _COUNT + 1].min(axis=1, keepdims=True) > 0
-        means = totals[:, _SUMS] / np.where(usable, totals[:, _WEIGHT, None], 1) + self.origin
-        if spherical:
-            lengths = np.linalg.norm(means, axis=1, keepdims=True)
-            usable &= lengths > 1e-12
-            means /= np.where(usable, lengths, 1)
-        return self.move_to(np.where(usable, means.astype(self.centers.dtype), self.centers))
+        update = self._means(self.totals)
+        if not update.counts.all():
+            update = self._means(beside(self._with_empties_filled(), self.totals))
+        return self._step_to(update.centers, update.squares)
 
     def move_to(self, centers: Host) -> float:
-        squares = np.square(np.subtract(centers, self.centers, dtype=np.float64))
+        steps = np.subtract(centers, to_host(self.centers), dtype=np.float64)
+        return self._step_to(centers, np.einsum("ij,ij->i", steps, steps))
+
+    def _step_to(self, centers: Array, squares: Host) -> float:
         self.centers = centers
         if self.travel is not None:
-            self.travel = bounds.advance(self.travel, np.sqrt(squares.sum(axis=1)))
+            self.travel = bounds.advance(self.travel, np.sqrt(squares))
         return float(squares.sum())
+
+    def _means(self, totals: Array) -> Update:
+        kernels = kernels_for(totals, current().kernels == "portable")
+        spherical = self.points.space.projection is not None
+        return kernels.recenter(
+            totals, self._placed_origin, beside(self.centers, totals), spherical
+        )
+
+    @lazy
+    def _placed_origin(self) -> Array:
+        return beside(self.origin.astype(np.float64), self.totals)
 
     def _with_empties_filled(self) -> Host:
         """The totals as if each empty cluster had one of the rows farthest from their centres."""
-        totals, centers, assignment_of = self.totals.copy(), self.centers, self.assignment_of
+        totals, centers = to_host(self.totals).copy(), to_host(self.centers)
+        assignment_of = self.assignment_of
         empties = np.flatnonzero(self.counts == 0)
 
         def farthest(rows: Host) -> Host:
             return rows[np.argsort(-rows[:, 0], kind="stable")[: len(empties)]]
 
         def task(block: Block) -> Host:
-            labels, weights = assignment_of(block).labels, block.all_weights
+            labels = assignment_of(block).labels
             if labels is None:
                 labels = block.kernels.nearest(block, centers)[0]
-            errors = np.where(weights > 0, to_host(block.kernels.errors(block, centers, labels)), 0)
+            errors = block.kernels.errors(block, centers, labels)
+            if block.weights is not None:
+                errors = array_namespace(errors).where(block.placed_weights > 0, errors, 0.0)
             far = _largest(errors, len(empties))
-            return np.column_stack(
-                [errors[far], to_host(labels)[far], weights[far], block.kernels.take(block, far)]
-            )
+            rows = take_rows(block, far, errors)
+            return np.column_stack([rows.masses, pick(labels, far), rows.weights, rows.points])
 
         found = self.points.fold(task, lambda a, b: farthest(np.concatenate([a, b])))
         for empty, row in zip(empties, farthest(found), strict=False):
@@ -100,7 +115,12 @@ class Run:
         return totals
 
 
-def _largest(values: Host, count: int) -> Host:
+def _largest(values: Array, count: int) -> Host:
     """Indices of the `count` largest values, the first among equals."""
-    least = np.partition(values, -count)[-count] if len(values) > count else -np.inf
-    return np.concatenate([np.flatnonzero(values > least), np.flatnonzero(values == least)])[:count]
+    if values.shape[0] <= count:
+        return np.arange(values.shape[0])
+    on_host = isinstance(values, np.ndarray)
+    least = (np.partition(values, -count) if on_host else array_namespace(values).sort(values))[
+        -count
+    ]
+    return np.concatenate([where_true(values > least), where_true(values == least)])[:count]

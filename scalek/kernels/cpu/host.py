@@ -7,6 +7,7 @@ from scalek.kernels.cpu.jit import kernel
 from scalek.kernels.cpu.simd import lanes_of, store
 from scalek.kernels.cpu.staging import padded, panels_of
 from scalek.kernels.cpu.tiles import TALL_ROWS, tall_products, tall_range
+from scalek.kernels.records import COUNT, LEAST_DIRECTION, SUMS, WEIGHT, Update
 
 
 def order_by_cluster(codes: Host, n_clusters: int) -> tuple[Host, Host]:
@@ -25,6 +26,27 @@ def _count_sort(codes: Host, order: Host, edges: Host) -> None:
     for row in range(len(codes)):
         order[edges[codes[row] + 1]] = row
         edges[codes[row] + 1] += 1
+
+
+def recenter(totals: Host, origin: Host, centers: Host, spherical: bool) -> Update:
+    means, squares = np.array(centers, order="C"), np.zeros(len(centers))
+    _recenter(np.ascontiguousarray(totals), origin, spherical, means, squares)
+    return Update(means, squares, totals[:, COUNT])
+
+
+@kernel
+def _recenter(totals: Host, origin: Host, spherical: bool, centers: Host, squares: Host) -> None:
+    for c in range(len(centers)):
+        weight, length = totals[c, WEIGHT], 0.0 if spherical else 1.0
+        for j in range(len(origin) if spherical else 0):
+            length += (totals[c, SUMS + j] / weight + origin[j]) ** 2
+        if weight > 0 and totals[c, COUNT] > 0 and length > LEAST_DIRECTION:
+            shrink, square = 1 / np.sqrt(length), 0.0
+            for j in range(len(origin)):
+                before = np.float64(centers[c, j])
+                centers[c, j] = (totals[c, SUMS + j] / weight + origin[j]) * shrink
+                square += (centers[c, j] - before) ** 2
+            squares[c] = square
 
 
 def products(first: Host, second: Host) -> Host:
