@@ -81,6 +81,7 @@ class Assignment:
     labels: Array = None
     bounds: Array = None
     gaps: Array = None  # How much farther each row's second nearest centre is than its nearest.
+    wanted: bool = True  # If not, a step without `travel` need not fill `labels`.
     notes: Any = None  # Whatever else saves a kernel set time.
 
 

@@ -47,9 +47,10 @@ class Run:
         points, assignment_of, (inspect, merge) = self.points, self.assignment_of, extra
         alone, keeps_state = len(points.parts) == 1, points.backend.keeps_state
         step = Step(self.centers, self.origin, self.travel, self.gaps, self._ceilings, alone)
+        only_sums = extra is NOTHING and not keeps_state
 
         def task(block: Block) -> tuple[Array, Any]:
-            assignment = assignment_of(block)
+            assignment = Assignment(wanted=False) if only_sums else assignment_of(block)
             change = block.kernels.lloyd_step(block, step, assignment)
             return change if keeps_state else to_host(change), inspect(block, assignment)
 

@@ -53,7 +53,7 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
     n_groups = 0 if step.travel is None else len(step.travel.groups)
     if assignment.labels is None:
         # Until its first step, a row belongs to an extra cluster that is always due.
-        assignment.labels = np.full(block.n_rows, n_clusters, np.int32)
+        assignment.labels = np.full(block.n_rows * assignment.wanted, n_clusters, np.int32)
         assignment.bounds = np.zeros(
             (block.n_rows, n_groups + 1) if n_groups > 1 else block.n_rows * n_groups, dtype
         )
@@ -113,7 +113,7 @@ def _step(
     )
     change = scratch(np.float64, (len(centers), _SUMS + len(origin)))
     for start in range(0, source.n_rows, len(due)):
-        n_due = _collect_due(labels, bounds, travel, start, due)
+        n_due = _collect_due(source.n_rows, labels, bounds, travel, start, due)
         for first in range(0, n_due, length):
             count = length if first + length < n_due else n_due - first
             for r in range(np.uintp(count)):
@@ -131,15 +131,19 @@ def _step(
                 row, cluster = np.uintp(picks[r]), nearest[r]
                 if len(bounds):
                     bounds[row] = gaps[r] + travel[cluster] * (1 - slack)
-                if cluster != labels[row]:
+                if len(labels) == 0:
+                    _add(change, cluster, rows, r, origin, weight_of(source, row))
+                elif cluster != labels[row]:
                     _move(source, rows, r, row, cluster, origin, labels, change)
     return change
 
 
 @helper
-def _collect_due(labels: Host, bounds: Host, travel: Host, start: int, due: Host) -> np.intp:
+def _collect_due(
+    n_rows: int, labels: Host, bounds: Host, travel: Host, start: int, due: Host
+) -> np.intp:
     """Of as many rows from `start` on as `due` could hold, list those that are due."""
-    count, stop = np.uintp(0), start + len(due) if start + len(due) < len(labels) else len(labels)
+    count, stop = np.uintp(0), start + len(due) if start + len(due) < n_rows else n_rows
     for row in range(np.uintp(start), np.uintp(stop)):
         due[count] = row
         count += np.uintp(not (len(bounds) and bounds[row] > travel[labels[row]]))
