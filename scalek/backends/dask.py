@@ -20,7 +20,7 @@ from scalek.backends.graph import Graph
 from scalek.backends.rereading import Rereader
 
 _BATCH = 1024  # Results in flight, when all of them come to the client.
-_TALLIED = 4  # Results that one task adds to a tally.
+_TALLIED = 4, 16  # Results that one task adds to a tally, in this process and on a cluster.
 
 
 class Dask(Backend):
@@ -102,8 +102,9 @@ class _Postponed(Dask):
         watch: Callable[[T], object],
         *shared: Any,
     ) -> Any:
-        for start in range(0, len(items), _TALLIED):
-            results = self.collect(task, items[start : start + _TALLIED], *shared)
+        step = _TALLIED[self.is_remote]  # There, each step may also move the tally.
+        for start in range(0, len(items), step):
+            results = self.collect(task, items[start : start + step], *shared)
             tally = self.call(_tallied, tally, results)
         return tally
 
