@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
-from scalek.backends import Backend, Deferred, T, same
+from scalek.backends import Backend, Deferred, T
 
 
 class Threads(Backend):
@@ -41,9 +41,6 @@ class Threads(Backend):
 
     def fold(self, task: Callable[[Any], T], items: Sequence[Any], merge: Callable[[T, T], T]) -> T:
         return task(_value(items[0])) if len(items) == 1 else super().fold(task, items, merge)
-
-    def share(self, function: Callable[..., Any], items: Sequence[Any]) -> Any:
-        return function(self.collect(same, items))
 
     def help_with(self, work: Callable[[], None]) -> None:
         """What a helper thread runs."""
