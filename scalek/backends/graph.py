@@ -67,6 +67,18 @@ class Graph:
         return argument if isinstance(argument, TaskRef) else DataNode(None, argument)
 
 
+def delayed_chunks(array: Any) -> list[Delayed]:
+    """Like `to_delayed`, which lets go of persisted chunks, so that a lazy result loses them."""
+    chunks = list(array.to_delayed().ravel())
+    layers = (layer for layer in array.dask.layers.values() if layer.is_materialized())
+    futures = {v.key: v for layer in layers for v in layer.values() if isinstance(v, TaskRef)}
+    if not futures:
+        return chunks
+    name = f"chunks-{uuid.uuid4().hex}"
+    graph = HighLevelGraph.from_collections(name, futures | dict(chunks[0].dask))
+    return [Delayed(chunk.key, graph, layer=name) for chunk in chunks]
+
+
 def tree(items: Sequence[Any], leaf: Callable[[Any], T], join: Callable[[Iterable[T]], T]) -> T:
     """Join the items' leaves a few at a time, in an order that depends only on their number."""
     if len(items) == 1:

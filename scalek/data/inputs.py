@@ -109,8 +109,10 @@ def chunks_of(values: Array, edges: list[int], lazy: bool) -> list[Any]:
         return [None] * (len(edges) - 1)
     if is_dask_array(values):
         if lazy:
+            from scalek.backends.graph import delayed_chunks
+
             lengths = tuple(stop - start for start, stop in pairwise(edges))
-            return list(values.rechunk((lengths, *values.shape[1:])).to_delayed().ravel())
+            return delayed_chunks(values.rechunk((lengths, *values.shape[1:])))
         values = values.compute()
     return [
         values[(slice(start, stop), ...) if values.ndim > 1 else slice(start, stop)]
