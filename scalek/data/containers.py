@@ -10,6 +10,7 @@ import numpy as np
 from array_api_compat import is_array_api_obj, is_dask_array
 
 from scalek.data.grids import FeatureDim, Features, Grid, decode, flatten
+from scalek.data.zarr_rows import ZarrRows, has_plain_rows
 from scalek.kernels.block import Array, Host
 from scalek.kernels.devices import to_host
 from scalek.settings import current
@@ -89,16 +90,23 @@ def lazy_store(store: Any) -> Array:
     stored = (getattr(store, "chunks", None) or (1,))[0]
     if stored * row_bytes <= 8 * _STORE_CHUNK_BYTES:  # Then each stored chunk is decoded only once.
         length = max(1, length // stored) * stored
-    # `from_array` copies a NumPy array, even a mapped one, so it gets only the means to read.
-    reader = _Slicer(store) if isinstance(store, np.ndarray) else store
     chunks, meta = (
         (length, *store.shape[1:])[: store.ndim],
         np.empty((0,) * store.ndim, store.dtype),
     )
     array = decode(
-        dask.array.from_array(reader, chunks, name=False, meta=meta), getattr(store, "attrs", {})
+        dask.array.from_array(_reader(store), chunks, name=False, meta=meta),
+        getattr(store, "attrs", {}),
     )
     return array.map_blocks(np.ma.asarray) if array.dtype.kind == "f" else array
+
+
+def _reader(store: Any) -> Any:
+    if isinstance(store, np.ndarray):  # `from_array` would copy it, even a mapped one.
+        return _Slicer(store)
+    return (
+        ZarrRows(store) if is_instance(store, "zarr", "Array") and has_plain_rows(store) else store
+    )
 
 
 class _Slicer:
