@@ -86,6 +86,32 @@ def test_a_pass_is_one_task_a_block_however_many_came_before(client):
     client.unregister_scheduler_plugin("sizes")
 
 
+@pytest.mark.parametrize("source", ["generated", "persisted", "shuffled"])
+def test_a_streamed_silhouette_has_the_same_bits_from_any_graph(client, source):
+    rows, labels = X[:6000], LABELS[:6000]
+    array = da.map_blocks(
+        lambda block_id: rows[600 * block_id[0] :][:600], chunks=((600,) * 10, (6,)), meta=X[:0]
+    )
+    with scalek.config(memory="1MB"):
+        expected = scalek.silhouette_samples(array, labels, backend="numpy")
+        if source == "shuffled":
+            array = array.rechunk((6000, 2)).persist().rechunk((600, 6), method="p2p")
+        widths = scalek.silhouette_samples(
+            array.persist() if source == "persisted" else array, labels
+        )
+    assert np.array_equal(widths.compute(), expected.compute(scheduler="threads"))
+
+
+def test_lazy_results_keep_the_persisted_chunks_that_they_need(client):
+    model = KMeans(6, init=X[:6], max_iter=1).fit(lazy().persist() + 0)
+    widths = scalek.silhouette_samples(
+        lazy()[:5000].persist(), da.from_array(LABELS[:5000]).persist()
+    )
+    gc.collect()
+    assert np.array_equal(model.labels_.compute(), model.predict(X))
+    assert widths.compute() == approx(scalek.silhouette_samples(X[:5000], LABELS[:5000]))
+
+
 def test_an_unreadable_block_raises_its_cause(client):
     def read(chunk, block_id):
         if block_id[0] == 9:

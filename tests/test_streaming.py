@@ -1,5 +1,7 @@
 """Data that does not fit the budget: how often it is read, and resuming a killed fit."""
 
+import weakref
+
 import dask
 import dask.array as da
 import dask.dataframe as dd
@@ -13,6 +15,8 @@ from pytest import approx
 
 import scalek
 from scalek import KMeans
+from scalek.data.containers import lazy_store
+from scalek.silhouette import streaming
 from tests import naive
 from tests.conftest import host
 from tests.naive import BLOBS, GROUPS, mixture, same_partition
@@ -38,6 +42,17 @@ class Counted:
     @property
     def passes(self):
         return len(self.reads) / N_BLOCKS
+
+
+def watching(sizes):
+    """A scheduler that notes how large each result is."""
+
+    def get(graph, keys, **options):
+        results = dask.threaded.get(graph, keys, **options)
+        sizes.append(sizeof(results))
+        return results
+
+    return get
 
 
 @pytest.fixture(autouse=True)
@@ -169,6 +184,105 @@ def test_every_source_in_the_least_budget(tmp_path, kind):
     assert np.array_equal(np.load(tmp_path / "X.npy"), rows)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"dtype": "i2"},
+        {"name": "in/a/group", "chunk_key_encoding": {"name": "v2", "separator": "."}},
+        {"serializer": zarr.codecs.BytesCodec(endian="big")},
+        {"filters": zarr.codecs.TransposeCodec(order=(1, 0))},
+        {"compressors": zarr.codecs.GzipCodec()},
+        {"shards": (140, 2)},
+        {"zarr_format": 2, "order": "F"},
+    ],
+)
+def test_zarr_rows_are_those_that_zarr_reads(tmp_path, options):
+    settings = {"dtype": "f8", "chunks": (70, 2), "fill_value": 3} | options
+    stored = zarr.create_array(tmp_path, shape=BLOBS.shape, **settings)
+    stored[:] = BLOBS
+    for index in [np.s_[:], np.s_[70:200], np.s_[75:], np.s_[::3], np.s_[:, 1:], np.s_[:, [1, 0]]]:
+        assert np.array_equal(lazy_store(stored)[index].compute(), stored[:][index])
+    stored[140:280] = 3  # Zarr stores no chunk that is all fill.
+    assert np.array_equal(lazy_store(stored).compute(), stored[:])
+
+
+def test_default_zarr_chunks_are_decoded_in_place_unless_damaged(tmp_path, monkeypatch):
+    stored = zarr.create_array(tmp_path / "X", data=BLOBS, chunks=(70, 2))
+    with monkeypatch.context() as patch:
+        patch.delattr(zarr.Array, "__getitem__")
+        assert np.array_equal(lazy_store(stored).compute(), BLOBS)
+    zarr.create_array(tmp_path / "short", data=BLOBS, chunks=(60, 2))
+    for content, error, message in [
+        ((tmp_path / "short/c/1/0").read_bytes(), ValueError, "reshape"),
+        (b"noise", RuntimeError, "Zstd"),
+    ]:
+        (tmp_path / "X/c/1/0").write_bytes(content)
+        with pytest.raises(error, match=message):
+            KMeans(3).fit(stored)
+
+
+@pytest.mark.parametrize("memory", ["1GB", "1MB"], ids=["sorted copy", "streamed"])
+def test_an_exact_silhouette_waits_to_be_computed(monkeypatch, memory):
+    rows, labels = mixture(6000, 12, 6, spread=1)
+    rows[::50] = rows[300:900] = np.nan  # Two blocks are left empty.
+    kept, store = ~np.isnan(rows[:, 0]), Counted(rows)
+    with scalek.config(memory=memory), monkeypatch.context() as patch:
+        patch.delattr("scalek.kernels.cpu.distance_sums")
+        details = scalek.silhouette_details(store.array, labels, missing="omit")
+    assert store.passes == 1
+    expected = naive.silhouette(rows[kept], labels[kept])
+    for found, values in zip(dask.compute(*details), expected, strict=True):
+        assert np.asarray(found)[kept] == approx(values)
+    assert np.isnan(details.s[250:950].compute()).tolist() == (~kept[250:950]).tolist()
+
+
+def test_an_exact_score_brings_the_client_nothing_per_row():
+    (rows, labels), sizes = mixture(20_000, 12, 6), []
+    # The budget holds a sorted copy, and no cache of the blocks.
+    with scalek.config(memory="8MB"), dask.config.set(scheduler=watching(sizes)):
+        found = scalek.silhouette_score(da.from_array(rows, 5000), da.from_array(labels, 5000))
+    assert found == approx(scalek.silhouette_score(rows, labels))
+    assert sum(sizes) < len(rows)
+
+
+SOURCES = {
+    "read": lambda array: array,
+    "centred": lambda array: array - array.mean(axis=0),
+    "rechunked": lambda array: array.rechunk((110, 5)),
+    "persisted": lambda array: array.persist(),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_a_streamed_silhouette_of_any_graph(source):
+    rows, labels = mixture(4000, 12, 6, spread=1)
+    array = SOURCES[source]((store := Counted(rows)).array)
+    with scalek.config(memory="1MB"):
+        widths = scalek.silhouette_samples(array, labels)
+    assert widths.compute() == approx(naive.silhouette(rows, labels)[3])
+    assert store.passes < 50  # A mean that every block needs is not repeated for each.
+
+
+def test_a_streamed_silhouette_holds_few_blocks_and_few_tasks(monkeypatch):
+    rows, labels = mixture(8000, 12, 6, spread=1)
+    alive, counts, sums = weakref.WeakValueDictionary(), [], streaming._sums
+
+    def read(block_id):
+        chunk = rows[100 * block_id[0] :][:100].copy()
+        alive[id(chunk)] = chunk
+        return chunk
+
+    monkeypatch.setattr(streaming, "_sums", lambda *a: counts.append(len(alive)) or sums(*a))
+    array = da.map_blocks(read, chunks=((100,) * 80, (12,)), meta=rows[:0])
+    with scalek.config(memory="1MB"):
+        widths = scalek.silhouette_samples(array, labels)
+    widths.compute(num_workers=2)
+    assert len(counts) > 20 * 80
+    assert max(counts) < 40
+    assert len(widths.dask) < 10 * 80
+
+
 def test_labels_and_weights_from_a_dask_dataframe():
     frame = dd.from_pandas(
         pd.DataFrame(
@@ -191,13 +305,7 @@ def test_dask_ml_feeds_scalek_without_computing_the_whole_array():
 
     rows, groups = mixture(400_000, 8, 3, spread=20)
     sizes = []
-
-    def watched(graph, keys, **options):
-        results = dask.threaded.get(graph, keys, **options)
-        sizes.append(sizeof(results))
-        return results
-
-    with dask.config.set(scheduler=watched):
+    with dask.config.set(scheduler=watching(sizes)):
         pipeline = make_pipeline(StandardScaler(), PCA(4), KMeans(3, random_state=0)).fit(
             da.from_array(rows, (50_000, 8))
         )

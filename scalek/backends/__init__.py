@@ -40,6 +40,9 @@ class Backend(ABC):
     worker_memory = math.inf
     """The least memory that one of those may use."""
 
+    postpones = False
+    """Whether it returns stand-ins: see `postponed`."""
+
     @abstractmethod
     def each(
         self,

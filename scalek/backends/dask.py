@@ -75,6 +75,8 @@ class Dask(Backend):
 class _Postponed(Dask):
     """Adds tasks to one graph, and returns references to them."""
 
+    postpones = True
+
     def __init__(self, backend: Dask) -> None:
         vars(self).update(vars(backend))
         self._graph = Graph()

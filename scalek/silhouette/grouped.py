@@ -27,7 +27,7 @@ from scalek.silhouette.clusters import Clusters, Scored
 from scalek.silhouette.pruning import Shapes, candidates, shape
 from scalek.silhouette.streaming import queries_at_once
 
-_LONGEST_STRIP = 4096
+_LONGEST_STRIP, _LONGEST_SPAN = 4096, 16_384
 _LARGE_CLUSTER = 128
 _MOST_LARGE_CLUSTERS = 1024
 _SHAPED_FEATURES = 6  # With fewer, the plain bounds are as tight.
@@ -156,12 +156,9 @@ def _completed(plan: _Plan, shapes: Shapes | None, paired: Host, needs: list[Hos
 
 def _spans(points: Points, plan: _Plan, paired: Host) -> list[_Span]:
     n_rows, edges = points.n_rows, plan.edges.tolist()
-    # A task in another process sends its results on, so there they are fewer and longer.
-    longest = (
-        max(plan.strip, min(n_rows // 48, 16 * plan.strip))
-        if points.backend.is_remote
-        else plan.strip
-    )
+    longest = plan.strip
+    if points.backend.postpones:  # Each result is then stored or sent on, so they are fewer.
+        longest = max(longest, min(n_rows // 48, _LONGEST_SPAN))
     whole, done = [], 0
     for cluster in paired.tolist():
         whole += [
