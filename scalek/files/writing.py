@@ -55,7 +55,8 @@ def label_chunks(labels: Any) -> Iterator[Host]:
             np.ma.filled(flat[i : i + _CHUNK_ROWS], -1) for i in range(0, len(flat), _CHUNK_ROWS)
         )
         return
-    step = max(2 * current().n_threads, 8 * _CHUNK_ROWS // max(flat.chunks[0]))
+    n_rows = min(8 * _CHUNK_ROWS, current().planning_memory // 128)  # Each is copied a few times.
+    step = max(2 * current().n_threads, n_rows // max(flat.chunks[0]))
     for first in range(0, flat.numblocks[0], step):
         yield np.ma.filled(flat.blocks[first : first + step].compute(), -1)
 
@@ -88,7 +89,7 @@ def _write_npy(labels: Any, path: Path) -> None:
             file, {"descr": "<i4", "fortran_order": False, "shape": tuple(labels.shape)}
         )
         for chunk in label_chunks(labels):
-            file.write(chunk.astype("<i4").data)
+            file.write(np.ascontiguousarray(chunk, "<i4").data)
 
 
 def _write_hdf5(labels: Any, path: Path) -> None:
