@@ -12,6 +12,7 @@ import cloudpickle
 import dask.array
 import dask.base
 from dask.delayed import Delayed
+from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
 
 from scalek.backends import Backend, T, Tally, same
@@ -36,7 +37,9 @@ class Dask(Backend):
             self.worker_memory = min(
                 (worker["memory_limit"] or math.inf for worker in workers), default=math.inf
             )
-        self._options: dict[str, Any] = {} if self.client else {"num_workers": n_threads}
+        # Any number gets a pool of its own, and the allocator keeps memory for each new thread.
+        usual = n_threads == (dask.config.get("num_workers", None) or CPU_COUNT)
+        self._options: dict[str, Any] = {} if self.client or usual else {"num_workers": n_threads}
         if local:
             self._options["scheduler"] = "threads"
 
