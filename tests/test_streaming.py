@@ -279,7 +279,7 @@ def test_a_streamed_silhouette_holds_few_blocks_and_few_tasks(monkeypatch):
         widths = scalek.silhouette_samples(array, labels)
     widths.compute(num_workers=2)
     assert len(counts) > 20 * 80
-    assert max(counts) < 40
+    assert max(counts) < 20
     assert len(widths.dask) < 10 * 80
 
 

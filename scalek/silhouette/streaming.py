@@ -48,15 +48,25 @@ def against_all(points: Points, clusters: Clusters, rows: Rows) -> Neighbours:
 
 def all_against_all(points: Points, clusters: Clusters) -> Iterator[tuple[int, Scored]]:
     """The same for every row, in a pass for each batch. Yields its length, and the batch."""
-    step, edges = _batch_length(points, len(clusters)), np.append(0, points.sizes.cumsum())
     with progress("Silhouette", points.n_rows) as report:
-        for start in range(0, points.n_rows, step):
-            stop = min(start + step, points.n_rows)
-            hit = range(edges.searchsorted(start, "right") - 1, edges.searchsorted(stop))
-            wanted = {n: slice(max(0, start - edges[n]), stop - edges[n]) for n in hit}
+        for wanted in _batches(points.sizes.tolist(), _batch_length(points, len(clusters))):
             parts = points.collect(partial(_take, wanted=wanted), only=wanted)
-            yield stop - start, _one_pass(points, clusters, parts)
-            report(stop - start)
+            length = sum(map(len, wanted.values()))
+            yield length, _one_pass(points, clusters, parts)
+            report(length)
+
+
+def _batches(sizes: list[int], longest: int) -> Iterator[dict[int, range]]:
+    """Rows by block: whole blocks, or part of one. Mixing the two makes Dask hold blocks."""
+    wanted: dict[int, range] = {}
+    room = longest
+    for number, size in enumerate(sizes):
+        for start in range(0, size, longest):
+            if wanted and size > room:
+                yield wanted
+                wanted, room = {}, longest
+            wanted[number], room = range(start, min(start + longest, size)), room - size
+    yield wanted
 
 
 def _query_bytes(points: Points, n_clusters: int) -> int:
@@ -70,8 +80,9 @@ def _batch_length(points: Points, n_clusters: int) -> int:
     return max(longer, queries_at_once(points, n_clusters, points.sizes.max()))
 
 
-def _take(block: Block, wanted: dict[int, slice]) -> Rows:
-    return take_rows(block, np.arange(*wanted[block.number].indices(block.n_rows)))
+def _take(block: Block, wanted: dict[int, range]) -> Rows:
+    rows = wanted[block.number]
+    return take_rows(block, np.arange(rows.start, rows.stop))
 
 
 def _one_pass(points: Points, clusters: Clusters, parts: list[Rows]) -> Scored:
