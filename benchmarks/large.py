@@ -62,10 +62,10 @@ def _in_budget(call, *arguments):
         return call(*arguments)
 
 
-def _fit_file(path):
+def _fit_file(path, opener=scalek.open_data):
     """In a fresh process, whose memory no earlier work has touched."""
     fit(mixture(100_000, D, 40), K)
-    X = scalek.open_data(path)
+    X = opener(path)
     return peak_memory(partial(_in_budget, fit, X, K))[0]
 
 
@@ -110,6 +110,7 @@ def zarr():
     heading(
         "Default fit from Zarr",
         "Rows",
+        "Opened by",
         "Time",
         "Passes",
         "A pass",
@@ -125,17 +126,24 @@ def zarr():
             counted = stored.map_blocks(
                 lambda chunk, reads=reads.append: reads(1) or chunk, meta=X[:0]
             )
-            result = race(partial(_in_budget, fit, counted, K), {"decoding": _decoding(stored)})
-            passes = len(reads) / stored.numblocks[0] / (1 + len(result.ours.samples))
-            a_pass, decoding = result.ours.seconds / passes, result.peers["decoding"].seconds
-            cells = (
-                duration(result.ours.seconds),
-                f"{passes:g}",
-                duration(a_pass),
-                duration(decoding),
-            )
-            memory = _fresh(_fit_file, path), _fresh(_decode_file, path)
-            row(order, *cells, f"{a_pass / decoding:.2f}", *memory)
+            n_iter = _in_budget(fit, counted, K).n_iter_
+            passes, least = len(reads) / stored.numblocks[0], _fresh(_decode_file, path)
+            for opener in (scalek.open_data, da.from_zarr):
+                ours = partial(_in_budget, fit, opener(path), K)
+                result = race(ours, {"decoding": _decoding(stored)})
+                require(result.ours.result.n_iter_ == n_iter, "the number of passes")
+                a_pass, decoding = result.ours.seconds / passes, result.peers["decoding"].seconds
+                row(
+                    order,
+                    f"`{opener.__name__}`",
+                    duration(result.ours.seconds),
+                    f"{passes:g}",
+                    duration(a_pass),
+                    duration(decoding),
+                    f"{a_pass / decoding:.2f}",
+                    _fresh(_fit_file, path, opener),
+                    least,
+                )
 
 
 def generated(n_rows, chunk_rows=CHUNK_ROWS):
