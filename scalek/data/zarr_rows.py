@@ -19,7 +19,7 @@ def has_plain_rows(array: Any) -> bool:
     from zarr.codecs import BytesCodec, ZstdCodec
     from zarr.storage import LocalStore
 
-    codecs = getattr(array.metadata, "codecs", ())  # Format 2 has none.
+    codecs = list(getattr(array.metadata, "codecs", []))  # Format 2 has none.
     return (
         type(array.store) is LocalStore
         and list(map(type, codecs)) == [BytesCodec, ZstdCodec]
