@@ -76,7 +76,8 @@ def tolerance(block):
 def test_take_and_moments(send, case):
     block, host, centers = problem(case, send)
     for wanted in (np.arange(block.n_rows)[::-3].copy(), np.arange(0)):
-        assert gpu.take(block, wanted) == approx(portable.take(host, wanted), **tolerance(block))
+        found = to_host(gpu.take(block, wanted))
+        assert found == approx(portable.take(host, wanted), **tolerance(block))
     for codes, k in ((host.codes, len(centers) + 1), (None, 1)):
         expected = portable.moments(host.precise._replace(codes=codes), k)
         for found, value in zip(gpu.moments(block._replace(codes=codes), k), expected, strict=True):
@@ -137,7 +138,7 @@ def sums_of(kernels, block, queries, needed, manhattan=False):
     order, edges = order_by_cluster(block.codes, needed.shape[1])
     one_sided, ones = np.zeros(needed.shape[1], bool), np.ones(len(queries))
     pairing = Pairing(queries, ones, needed, order, edges[:-1], edges[1:], one_sided, manhattan)
-    return kernels.distance_sums(block, pairing)[0][needed]
+    return to_host(kernels.distance_sums(block, pairing)[0])[needed]
 
 
 @cases
@@ -145,7 +146,7 @@ def sums_of(kernels, block, queries, needed, manhattan=False):
 def test_distance_sums(send, monkeypatch, case, manhattan):
     monkeypatch.setattr(sums, "_LONGEST_PIECE", 70)
     block, host, _ = problem((*case[:2], min(3, case[2]), *case[3:]), send)
-    queries = gpu.take(block, np.arange(block.n_rows)[:150])
+    queries = to_host(gpu.take(block, np.arange(block.n_rows)[:150]))
     needed = np.random.default_rng(0).random((len(queries), 5)) < [0.95, 0, 0.3, 1, 1]
     assert sums_of(gpu, block, queries, needed, manhattan) == approx(
         sums_of(portable, host, queries, needed, manhattan), rel=3e-6

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import tracemalloc
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -127,7 +128,7 @@ def test_host_data_larger_than_the_budget(cupy, tmp_path, source):
     pool.set_limit(200_000_000)
     cupy.cuda.set_allocator(pool.malloc)
     try:
-        with scalek.config(device_memory="200MB"):
+        with scalek.config(device_memory="200MB"), dask.config.set(num_workers=2):
             model = KMeans(**START, backend="cupy").fit(data)
             labels = host(model.labels_)
     finally:
@@ -175,9 +176,11 @@ def test_a_cluster_with_a_worker_for_the_gpu(cupy):
 
 def test_the_command_line_needs_no_pytorch():
     script = (
-        "import sys; sys.modules['torch'] = None; from scalek.cli import main\n"
-        "main(['info']); main(['fit', 'sample:iris', '-k', '3', '--backend', 'cupy', '--json'])"
+        "import sys; from scalek.cli import main\n"
+        "main(['info']); main(['fit', 'sample:iris', '-k', '3', '--backend', 'cupy', '--json'])\n"
+        "print('torch' in sys.modules)"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "fused" in done.stdout, done.stderr
+    assert done.stdout.endswith("False\n")
     assert '"inertia": 78.851' in done.stdout, done.stderr

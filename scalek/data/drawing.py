@@ -13,7 +13,6 @@ from array_api_compat import array_namespace
 from scalek.data.points import Points
 from scalek.data.table import Table
 from scalek.kernels.block import Array, Block, Host
-from scalek.kernels.cpu.host import order_by_cluster
 from scalek.kernels.devices import beside, pick, to_host
 
 Mass = Callable[[Block], Array]  # On the host or beside the rows. None means 1 for every row.
@@ -43,7 +42,7 @@ def weight_mass(block: Block) -> Host | None:
 def take_rows(block: Block, indices: Host, masses: Array = None) -> Rows:
     ones = np.ones(len(indices))
     return Rows(
-        block.kernels.take(block, indices),
+        to_host(block.kernels.take(block, indices)),
         ones if block.weights is None else block.weights[indices],
         np.zeros(len(indices), np.int32) if block.codes is None else block.codes[indices],
         ones if masses is None else pick(masses, indices),
@@ -82,14 +81,13 @@ def draw(
         masses, mine = mass(block), numbers == block.number
         if clusters is None:
             return _draw_in(block, masses, within[mine])
-        order, edges = order_by_cluster(block.codes, totals.shape[1])
+        order, edges = block.by_cluster(totals.shape[1])
         positions, found = within[mine], np.empty(mine.sum(), np.intp)
         for cluster, draws in _by_value(clusters[mine]):
-            members = order[edges[cluster] : edges[cluster + 1]]
-            found[draws] = members[
-                _find(None if masses is None else masses[members], len(members), positions[draws])
-            ]
-        return take_rows(block, found, masses)
+            start, stop = edges[cluster : cluster + 2].tolist()
+            own = None if masses is None else pick(masses, to_host(order[start:stop]))
+            found[draws] = start + _find(own, stop - start, positions[draws])
+        return take_rows(block, pick(order, found), masses)
 
     drawn = Rows.join(table.collect(task, only=np.unique(numbers)))
     return drawn.select(np.argsort(np.argsort(numbers, kind="stable")))

@@ -68,13 +68,14 @@ def place(job: Job) -> Placement:
     asked = job.backend.endswith("cupy")
     if asked or (job.backend != "numpy" and is_cupy_array(job.like)):
         return _on_gpu(job)
+    elsewhere = job.backend != "numpy" and not isinstance(job.like, np.ndarray)
     settings = current()
     lengths = _chunk_lengths(job, _BLOCK_BYTES) or host_lengths(job)
     n_threads = _affordable(settings.planning_memory, max(lengths) * job.row_bytes)
     runner = _dask(job, n_threads) if job.uses_dask else Threads(n_threads)
     keep = runner.is_remote or settings.allows_cache(job.n_bytes + 16 * sum(lengths))
     on_disk = job.n_bytes > settings.planning_memory and _is_mapped(job.matrix)
-    return Placement(runner, lengths, len(lengths) * keep, on_disk or job.uses_dask)
+    return Placement(runner, lengths, len(lengths) * keep, on_disk or job.uses_dask, elsewhere)
 
 
 def host_lengths(job: Job) -> list[int]:

@@ -9,6 +9,7 @@ from scalek.checks import one_of
 from scalek.data.loading import explain_bad_values
 from scalek.data.table import Table
 from scalek.kernels.block import Block, Host, Projection, Space
+from scalek.kernels.devices import to_host
 from scalek.kernels.records import Moments
 from scalek.lazy import lazy
 
@@ -110,7 +111,7 @@ def census(table: Table, n_clusters: int | None = None, wanted: Host | None = No
         rows = (
             moments.means[:0]
             if wanted is None
-            else block.kernels.take(block, _among(block, wanted))
+            else to_host(block.kernels.take(block, _among(block, wanted)))
         )
         sizes = members = np.array([block.n_rows])
         if n_clusters:

@@ -155,6 +155,16 @@ class Block(NamedTuple):
         order, numbers = xp.argsort(codes), beside(np.arange(n_clusters + 1, dtype=np.int32), codes)
         return order, to_host(xp.searchsorted(xp.take(codes, order), numbers))
 
+    def cluster_totals(self, columns: list[Array], n_clusters: int) -> Host:
+        """For each of some vectors with one value a row, its weighted sums by `codes`."""
+        if isinstance(columns[0], np.ndarray):
+            return sums_by_code(columns, self.codes, self.weights, n_clusters)
+        xp = array_namespace(columns[0])
+        table = xp.stack([xp.astype(values, xp.float64) for values in columns], axis=1)
+        block = self._replace(rows=table, space=Space.plain(len(columns), np.float64))
+        moments = block.kernels.moments(block, n_clusters)  # Unlike `bincount`, in a fixed order.
+        return moments.means.T * moments.weights
+
     def total(self, values: Array) -> float:
         """The weighted sum of one value a row, in float64."""
         values = self.weighted(values)
@@ -164,7 +174,12 @@ class Block(NamedTuple):
         return float(xp.sum(xp.astype(values, xp.float64, copy=False)))
 
 
-def kernels_for(array: Array, portable: bool) -> Kernels:
+def sums_by_code(columns: list[Host], codes: Host, weights: Host | None, n_clusters: int) -> Host:
+    weighted = columns if weights is None else [values * weights for values in columns]
+    return np.array([np.bincount(codes, values, n_clusters) for values in weighted])
+
+
+def kernels_for(array: Array, portable: bool = False) -> Kernels:
     if isinstance(array, np.ndarray) and not portable:
         return _kernel_set("cpu")
     fused = not portable and is_cupy_array(array) and not lack_for_fused(array.device.id)

@@ -44,6 +44,13 @@ def pick(values: Any, positions: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
     return to_host(array_namespace(values).take(values, beside(positions, values)))
 
 
+def look_up(table: np.ndarray[Any, Any], positions: Any) -> Any:
+    """Some entries of a small host vector, beside the positions."""
+    if isinstance(positions, np.ndarray):
+        return table[positions]
+    return array_namespace(positions).take(beside(table, positions), positions)
+
+
 @cache
 def require_gpu(backend: str) -> None:
     try:

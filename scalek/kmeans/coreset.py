@@ -10,12 +10,13 @@ win, which takes one pass, and the lowest of those are a smaller sample of the s
 from typing import NamedTuple
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from scalek.data import Points
 from scalek.data.drawing import Rows, all_rows, take_rows
 from scalek.data.inputs import points_of
 from scalek.kernels.block import Block, Host
-from scalek.kernels.devices import to_host
+from scalek.kernels.devices import beside, where_true
 from scalek.kmeans.seeding import plus_plus
 from scalek.settings import current
 
@@ -77,12 +78,15 @@ def coreset(points: Points, n_clusters: int, rng: np.random.Generator) -> Corese
     seed, summary = int(rng.integers(2**63)), points.summary
 
     def task(block: Block) -> list[Coreset]:
-        errors = to_host(block.kernels.nearest(block, rough)[1])
-        chances = block.weighted(errors / np.float64(mean_error) + 1) * (0.5 / summary.weights[0])
+        xp, errors = array_namespace(block.rows), block.kernels.nearest(block, rough)[1]
+        chances = block.weighted(xp.astype(errors, xp.float64) / float(mean_error) + 1)
+        chances *= float(0.5 / summary.weights[0])
         if block.weights is not None:  # A few heavy rows must not crowd out all the others.
-            chances = 0.75 * chances + (0.25 / summary.counts[0]) * (block.weights > 0)
+            chances = 0.75 * chances + float(0.25 / summary.counts[0]) * xp.sign(
+                block.placed_weights
+            )
         draws = _uniforms(seed, block)
-        winners = np.flatnonzero(draws < chances * size)
+        winners = where_true(beside(draws, chances) < chances * int(size))
         rows = take_rows(block, winners, chances)
         return [Coreset(rows, draws[winners] / rows.masses, size).shrunk(2 * size)]
 

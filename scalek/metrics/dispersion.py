@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from scalek.data import Points, open_table, survey
 from scalek.data.grids import FeatureDim
 from scalek.kernels.block import Block, Host
-from scalek.kernels.devices import beside, to_host
+from scalek.kernels.devices import beside
 from scalek.kernels.records import Moments
 from scalek.silhouette.clusters import require_clusters
 
@@ -141,7 +142,7 @@ def davies_bouldin(points: Points, moments: Moments) -> float:
 
     def task(block: Block) -> Host:
         errors = block.kernels.errors(block.precise, all_means, beside(block.codes, block.rows))
-        return np.bincount(block.codes, block.weighted(np.sqrt(to_host(errors))), len(all_means))
+        return block.cluster_totals([array_namespace(errors).sqrt(errors)], len(all_means))[0]
 
     radii, means = points.total(task)[present] / moments.weights[present], all_means[present]
     step, total = max(1, _TABLE_CELLS // len(means)), 0.0

@@ -121,7 +121,7 @@ def silhouette_details(
     points, widths_of = data.widths()
 
     def columns(block: Block) -> Host:
-        return np.column_stack(widths_of(block))
+        return np.column_stack([to_host(values) for values in widths_of(block)])
 
     flat = replace(points, kind=replace(points.kind, grid=None))
     table = flat.per_row(columns, np.float64, "details", width=4)

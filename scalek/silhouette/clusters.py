@@ -4,20 +4,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from scalek.data.points import Census
-from scalek.kernels.block import Host
-from scalek.kernels.cpu.candidates import least_means
+from scalek.kernels.block import Array, Host, kernels_for
+from scalek.kernels.devices import beside, look_up
 from scalek.kernels.records import Neighbours
 
 
 class Widths(NamedTuple):
     """Per row: the mean distances to its own and to the nearest other cluster, and their score."""
 
-    a: Host
-    b: Host
-    nearest: Host
-    s: Host
+    a: Array
+    b: Array
+    nearest: Array
+    s: Array
 
 
 class Scored(NamedTuple):
@@ -62,32 +63,37 @@ class Clusters:
 
     def reduce_sums(self, sums: Host, wanted: Host, codes: Host) -> Neighbours:
         """From (rows, clusters) sums: each row's own sum, and the least mean of a wanted other."""
-        least, nearest = np.empty(len(sums)), np.empty(len(sums), np.intp)
-        least_means(sums, self.weights, wanted, codes, least, nearest)
-        return Neighbours(sums[np.arange(len(sums)), codes], least, nearest)
+        return kernels_for(sums).least_means(sums, self.weights, wanted, codes)
 
-    def mean_to_others(
-        self, own_sums: Host, codes: Host, weights: Host | None
-    ) -> tuple[Host, Host]:
+    def mean_to_others(self, own_sums: Array, codes: Array, weights: Array) -> tuple[Array, Array]:
         """Divide by the cluster's weight less the row's own. Also says which rows have others."""
+        codes = beside(codes, own_sums)
         if weights is None:
-            rest = (self.weights - 1)[codes]
+            rest = look_up(self.weights - 1, codes)
             accompanied = rest > 0
         else:
-            rest = self.weights[codes] - weights
-            accompanied = (self.counts[codes] > (weights > 0)) & (rest > 0)
-        return np.divide(own_sums, rest, out=np.zeros(len(rest)), where=accompanied), accompanied
+            weights = beside(weights, own_sums)
+            rest, counts = look_up(self.weights, codes) - weights, look_up(self.counts, codes)
+            accompanied = ((counts > 1) | ((counts > 0) & (weights == 0))) & (rest > 0)
+        return _ratio(own_sums, rest, accompanied), accompanied
 
-    def widths(self, found: Neighbours, codes: Host, weights: Host | None) -> Widths:
-        """From what `reduce_sums` gives."""
+    def widths(self, found: Neighbours, codes: Array, weights: Array) -> Widths:
+        """From what `reduce_sums` gives, and beside that."""
         a, accompanied = self.mean_to_others(found.own, codes, weights)
         return Widths(a, found.other, found.cluster, score(a, found.other, accompanied))
 
 
-def score(a: Host, b: Host, accompanied: Host) -> Host:
+def score(a: Array, b: Array, accompanied: Array) -> Array:
     """Zero for a row that is alone in its cluster, or at no distance from either cluster."""
-    larger = np.maximum(a, b)
-    return np.divide(b - a, larger, out=np.zeros(len(a)), where=accompanied & (larger > 0))
+    larger = array_namespace(a).maximum(a, b)
+    return _ratio(b - a, larger, accompanied & (larger > 0))
+
+
+def _ratio(above: Array, below: Array, defined: Array) -> Array:
+    if isinstance(above, np.ndarray):
+        return np.divide(above, below, out=np.zeros(len(above)), where=defined)
+    xp = array_namespace(above)
+    return xp.where(defined, above / xp.where(defined, below, 1.0), 0.0)
 
 
 def require_clusters(score: str, counts: Host, n_rows: int) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from scalek.data import Points
-from scalek.kernels.block import Block, Host
+from scalek.kernels.block import Array, Block, Host, sums_by_code
 from scalek.kernels.records import Neighbours
 from scalek.silhouette import closed_form, grouped, precomputed, streaming
 from scalek.silhouette.clusters import Clusters, Scored, Widths, require_clusters
@@ -69,11 +69,11 @@ class Labelled:
 
 
 def cluster_means(
-    points: Points, clusters: Clusters, values_of: Callable[[Block], list[Host]]
+    points: Points, clusters: Clusters, values_of: Callable[[Block], list[Array]]
 ) -> Host:
     """Weighted means of some per-row values; 0 for a cluster without weight."""
     n_clusters = len(clusters)
-    sums = points.total(lambda b: _cluster_sums(values_of(b), b.codes, b.weights, n_clusters))
+    sums = points.total(lambda block: block.cluster_totals(values_of(block), n_clusters))
     return sums / _divisors(clusters)
 
 
@@ -113,16 +113,11 @@ def _cut(batches: list[Scored], cuts: list[slice]) -> Neighbours:
 
 def _batch_sums(batch: Scored, clusters: Clusters) -> Host:
     widths = clusters.widths(batch.found, batch.codes, batch.weights)
-    return _cluster_sums(_summed(widths), batch.codes, batch.weights, len(clusters))
+    return sums_by_code(_summed(widths), batch.codes, batch.weights, len(clusters))
 
 
-def _summed(widths: Widths) -> list[Host]:
+def _summed(widths: Widths) -> list[Array]:
     return [widths.s, widths.s < 0]
-
-
-def _cluster_sums(columns: list[Host], codes: Host, weights: Host | None, n_clusters: int) -> Host:
-    weighted = columns if weights is None else [values * weights for values in columns]
-    return np.array([np.bincount(codes, values, n_clusters) for values in weighted])
 
 
 def _divisors(clusters: Clusters) -> Host:

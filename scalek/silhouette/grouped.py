@@ -16,15 +16,14 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from scalek.data import Points
-from scalek.data.drawing import take_rows
-from scalek.kernels.block import Block, Host
+from scalek.kernels.block import Block, Host, Space
 from scalek.kernels.cpu.host import order_by_cluster
 from scalek.kernels.devices import beside
-from scalek.kernels.records import Neighbours, Pairing
+from scalek.kernels.records import Neighbours, Pairing, Shapes
 from scalek.progress import progress
 from scalek.settings import current
 from scalek.silhouette.clusters import Clusters, Scored
-from scalek.silhouette.pruning import Shapes, candidates, shape
+from scalek.silhouette.pruning import candidates, shape
 from scalek.silhouette.streaming import queries_at_once
 
 _LONGEST_STRIP, _LONGEST_SPAN = 4096, 16_384
@@ -104,7 +103,8 @@ def _sorted_copy(blocks: list[Block], n_clusters: int) -> Block:
         rows = xp.take(
             xp.concat([block.rows for block in blocks]), beside(order, first.rows), axis=0
         )
-    return Block(rows, first.space, weights, codes[order], portable=first.portable, attached=places)
+    sheet = Block(rows, first.space, weights, codes[order], portable=first.portable)
+    return sheet._replace(attached=places).with_weights_placed()
 
 
 def _in_input_order(tally: "_Tally", sheet: Block) -> Scored:
@@ -114,7 +114,7 @@ def _in_input_order(tally: "_Tally", sheet: Block) -> Scored:
 
 
 def _strip_length(points: Points, n_clusters: int) -> int:
-    most = queries_at_once(points, n_clusters, points.n_rows)
+    most = queries_at_once(points, n_clusters, points.n_rows, points.on_device)
     return most if points.on_device else min(most, _LONGEST_STRIP, max(384, points.n_rows // 16))
 
 
@@ -143,7 +143,8 @@ def _probed_groups(points: Points, plan: _Plan, paired: Host) -> list[Host]:
 def _needs(group: Host, sheet: Block, plan: _Plan, shapes: Shapes | None, paired: Host) -> Host:
     """For each cluster of a group, the share of its rows that need each of `paired`."""
     probes = np.linspace(plan.edges[group], plan.edges[group + 1] - 1, _PROBES, dtype=np.intp).T
-    needed = candidates(take_rows(sheet, probes.ravel()), plan.clusters, shapes)
+    queries = _queries(sheet, probes.ravel())
+    needed = candidates(queries, plan.clusters, shapes)
     return needed[:, paired].reshape(len(group), _PROBES, -1).mean(axis=1)
 
 
@@ -185,19 +186,29 @@ def _score_span(span: _Span, sheet: Block, plan: _Plan) -> tuple[_Span, Neighbou
 
 
 def _score_strip(strip: _Span, sheet: Block, plan: _Plan) -> tuple[Neighbours, Host]:
-    rows, clusters = take_rows(sheet, np.arange(strip.start, strip.stop)), plan.clusters
-    needed, starts = candidates(rows, clusters, plan.shapes), plan.edges[:-1].copy()
+    queries, clusters = _queries(sheet, np.arange(strip.start, strip.stop)), plan.clusters
+    needed, starts = candidates(queries, clusters, plan.shapes), plan.edges[:-1].copy()
     mutual = np.zeros(len(clusters), bool)
     if strip.cluster is not None:
         partners = plan.partners[strip.cluster]
         needed[:, partners] = mutual[partners] = partners >= strip.cluster
         starts[strip.cluster] = strip.start
+    weights, stops = queries.all_weights, plan.edges[1:]
     pairing = Pairing(
-        rows.points, rows.weights, needed, None, starts, plan.edges[1:], mutual, clusters.manhattan
+        queries.rows, weights, needed, None, starts, stops, mutual, clusters.manhattan
     )
     sums, columns = sheet.kernels.distance_sums(sheet, pairing)
     # The strip's own columns say nothing that its rows have not.
-    return clusters.reduce_sums(sums, needed, rows.codes), columns[len(needed) :]
+    found = queries.kernels.least_means(sums, clusters.weights, needed, queries.codes)
+    return found, columns[queries.n_rows :]
+
+
+def _queries(sheet: Block, rows: Host) -> Block:
+    """Some rows as plain points, on the sheet's device."""
+    points = sheet.kernels.take(sheet, rows)
+    space = Space.plain(points.shape[1], sheet.space.dtype)
+    weights = None if sheet.weights is None else sheet.weights[rows]
+    return Block(points, space, weights, sheet.codes[rows], portable=sheet.portable)
 
 
 class _Tally(NamedTuple):

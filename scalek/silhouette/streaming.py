@@ -9,7 +9,7 @@ import numpy as np
 from scalek.data import Points
 from scalek.data.drawing import Rows, take_rows
 from scalek.kernels.block import Block, Host
-from scalek.kernels.cpu.host import order_by_cluster
+from scalek.kernels.devices import to_host
 from scalek.kernels.records import Neighbours, Pairing
 from scalek.progress import progress
 from scalek.settings import current
@@ -18,7 +18,7 @@ from scalek.silhouette.pruning import candidates
 
 _TASK_WORK = 4 * 10**10  # Multiplications: a task ends soon enough to answer Ctrl-C.
 _DEVICE_TASK_WORK = 4 * 10**12
-_TABLE_BYTES = 32 * 2**20
+_TABLE_BYTES, _DEVICE_TABLE_BYTES = 32 * 2**20, 256 * 2**20
 _WAITING_TASKS = 1024  # Beyond this many in a lazy result, batches grow as memory allows.
 
 
@@ -28,9 +28,15 @@ class _Queries(NamedTuple):
     manhattan: bool
 
 
-def queries_at_once(points: Points, n_clusters: int, n_targets: int) -> int:
-    """How many rows one task may compare with `n_targets` others."""
-    room = min(_TABLE_BYTES, current().planning_memory // 8) // _query_bytes(points, n_clusters)
+def queries_at_once(points: Points, n_clusters: int, n_targets: int, placed: bool = False) -> int:
+    """How many rows one task may compare with `n_targets` others.
+
+    Their tables are on the host, unless the rows are `placed` on a device.
+    """
+    table_bytes = min(_TABLE_BYTES, current().planning_memory // 8)
+    if placed:
+        table_bytes = int(min(_DEVICE_TABLE_BYTES, points.backend.worker_memory / 256))
+    room = table_bytes // _query_bytes(points, n_clusters)
     work = _DEVICE_TASK_WORK if points.on_device else _TASK_WORK
     return max(1, min(room, work // (n_targets * (points.n_features + 8))))
 
@@ -92,17 +98,21 @@ def _one_pass(points: Points, clusters: Clusters, parts: list[Rows]) -> Scored:
 
 def _queries(parts: list[Rows], clusters: Clusters) -> _Queries:
     rows = Rows.join(parts)
-    return _Queries(rows, candidates(rows, clusters), clusters.manhattan)
+    return _Queries(
+        rows,
+        candidates(Block.of_points(rows.points, None, rows.codes), clusters),
+        clusters.manhattan,
+    )
 
 
 def _sums(block: Block, queries: _Queries) -> Host:
     rows, needed, manhattan = queries
-    order, edges = order_by_cluster(block.codes, needed.shape[1])
+    order, edges = block.by_cluster(needed.shape[1])
     one_sided = np.zeros(needed.shape[1], bool)
     pairing = Pairing(
         rows.points, rows.weights, needed, order, edges[:-1], edges[1:], one_sided, manhattan
     )
-    return block.kernels.distance_sums(block, pairing)[0]
+    return to_host(block.kernels.distance_sums(block, pairing)[0])
 
 
 def _scored(queries: _Queries, sums: Host, clusters: Clusters) -> Scored:

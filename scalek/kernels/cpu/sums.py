@@ -64,7 +64,7 @@ def _distance_sums(
             for r in range(n_panels * lanes):
                 weights[r] = down[r] = 0
             for r in range(count):
-                picks[r] = order[start + r] if len(order) else start + r  # type: ignore[arg-type, index]
+                picks[r] = order[start + r] if len(order) else start + r
             unit = _relative_weights(source, picks, count, weights)
             for r in range(0, count, len(rows)):
                 n_staged = len(rows) if r + len(rows) < count else count - r

@@ -189,8 +189,8 @@ def compile_for(
         {path: [["tt.divisibility", k.divisor]] for path, k in leaves.items() if k.divisor > 1},
     )
     # Left to fuse operations, the compiler would round a point differently in each kernel.
-    options = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": False}
-    options["maxnreg"] = tiling.registers
+    options = {"enable_fp_fusion": False, "maxnreg": tiling.registers}
+    options |= {"num_warps": tiling.warps, "num_stages": tiling.stages}
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 

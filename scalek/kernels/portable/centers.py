@@ -1,6 +1,5 @@
 """Rows against centres."""
 
-
 import numpy as np
 from array_api_compat import array_namespace
 

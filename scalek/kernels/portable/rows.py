@@ -1,6 +1,5 @@
 """The rows by themselves."""
 
-
 import numpy as np
 from array_api_compat import array_namespace
 

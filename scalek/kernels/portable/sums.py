@@ -1,6 +1,5 @@
 """Sums of distances by cluster, for the silhouette."""
 
-
 import numpy as np
 from array_api_compat import array_namespace
 
