@@ -125,7 +125,7 @@ def test_lloyd_steps_with_bounds(send, case):
             gpu.recenter(*map(send, arguments), spherical), update, strict=True
         ):
             assert to_host(found) == approx(value, rel=1e-6)
-        travel, centers = bounds.advance(travel, np.sqrt(update.squares)), update.centers
+        travel, centers = bounds.advance(travel, np.sqrt(update.report[0])), update.centers
     assert (to_host(ours.bounds) > (travel.of_center + travel.of_group)[theirs.labels]).any()
     step = Step(centers, origin, gaps=True, ceilings=step.ceilings)
     gpu.lloyd_step(block, step, ours := Assignment())

@@ -1,6 +1,7 @@
 """What is known of devices, and the copies between them and the host."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,6 +14,23 @@ def to_host(array: Any) -> np.ndarray[Any, Any]:
     if isinstance(array, np.ndarray):
         return array
     return array.get() if is_cupy_array(array) else np.from_dlpack(array, device="cpu")
+
+
+def start_fetch(array: Any) -> Callable[[], np.ndarray[Any, Any]]:
+    """`to_host` in two steps. The second does not wait for what was queued after the first."""
+    if not is_cupy_array(array):
+        return partial(to_host, array)
+    import cupy
+    import cupyx
+
+    result = array.get(out=cupyx.empty_pinned(array.shape, array.dtype), blocking=False)
+    copied = cupy.cuda.get_current_stream().record()
+
+    def finish() -> np.ndarray[Any, Any]:
+        copied.synchronize()
+        return result
+
+    return finish
 
 
 def beside(values: Any, like: Any) -> Any:

@@ -57,8 +57,8 @@ class Travel(NamedTuple):
     """How far centres have gone since a fit began: all that distance bounds need to know."""
 
     groups: Host  # (groups, size) centre numbers, ascending in each group; -1 pads the last
-    of_center: Host  # (clusters,) length of each centre's path
-    of_group: Host  # (groups,) summed longest steps of each group
+    of_center: Array  # (clusters,) length of each centre's path
+    of_group: Array  # (groups,) summed longest steps of each group
 
 
 @dataclass(eq=False)
@@ -86,11 +86,10 @@ class Assignment:
 
 
 class Update(NamedTuple):
-    """The second half of a Lloyd iteration."""
+    """The second half of a Lloyd iteration, beside the totals that it comes from."""
 
-    centers: Array  # Beside the totals that they come from.
-    squares: Host  # Of each centre's step.
-    counts: Host  # Of each cluster's rows that have any weight.
+    centers: Array
+    report: Array  # (2, clusters): the square of each centre's step, then its count of rows
 
 
 class Neighbours(NamedTuple):

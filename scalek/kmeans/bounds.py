@@ -3,9 +3,11 @@
 import math
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from scalek.data import Points
-from scalek.kernels.block import Host
+from scalek.kernels.block import Array, Host
+from scalek.kernels.devices import beside
 from scalek.kernels.records import Travel
 from scalek.settings import current
 
@@ -35,10 +37,17 @@ def start_travel(points: Points, centers: Host) -> Travel | None:
         size *= 2
 
 
-def advance(travel: Travel, steps: Host) -> Travel:
-    """Add one iteration, in which the centres moved by `steps`."""
-    longest = np.append(steps, 0)[travel.groups].max(axis=1)
-    return Travel(travel.groups, travel.of_center + steps, travel.of_group + longest)
+def advance(travel: Travel, steps: Array) -> Travel:
+    """Add one iteration, in which the centres moved by `steps`. It follows them to a device."""
+    groups, of_center, of_group = travel
+    if isinstance(of_center, np.ndarray):
+        of_center, of_group = beside(of_center, steps), beside(of_group, steps)
+    steps = beside(steps, of_center)
+    if len(groups) == 1:
+        longest = array_namespace(steps).max(steps)
+    else:
+        longest = np.append(steps, 0)[groups].max(axis=1)
+    return Travel(groups, of_center + steps, of_group + longest)
 
 
 def _group(centers: Host, n_groups: int, size: int) -> Host:

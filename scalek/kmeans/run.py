@@ -9,7 +9,7 @@ from array_api_compat import array_namespace
 from scalek.data import Points
 from scalek.data.drawing import take_rows
 from scalek.kernels.block import Array, Block, Host, kernels_for
-from scalek.kernels.devices import beside, pick, to_host, where_true
+from scalek.kernels.devices import beside, pick, start_fetch, to_host, where_true
 from scalek.kernels.records import COUNT, Assignment, Step, Update
 from scalek.kmeans import bounds
 from scalek.lazy import lazy
@@ -24,6 +24,7 @@ class Run:
     """Centres, and the totals of the rows that are assigned to them.
 
     Where all blocks are on one device of this process, both move there after the first pass.
+    And lest the device wait for the host's decisions, `update` then starts the next pass at once.
     """
 
     def __init__(self, points: Points, centers: Host, origin: Host, gaps: bool = False) -> None:
@@ -33,6 +34,8 @@ class Run:
         self.totals: Array = None
         self.travel = None if gaps else bounds.start_travel(points, centers)
         self.assignment_of = points.memo(Assignment)
+        self._runs_ahead = points.on_device and points.backend.keeps_state and not points.streams
+        self._is_ahead = False
         summary = points.summary
         weight, largest = float(summary.weights[0]), max(-summary.low.min(), summary.high.max())
         self._ceilings = weight, 2 * weight * float(largest)
@@ -44,6 +47,9 @@ class Run:
 
     def assign(self, extra: Extra = NOTHING) -> Any:
         """One pass. Returns the result of `extra`."""
+        was_ahead, self._is_ahead = self._is_ahead, False
+        if was_ahead and extra is NOTHING:
+            return None
         points, assignment_of, (inspect, merge) = self.points, self.assignment_of, extra
         alone, keeps_state = len(points.parts) == 1, points.backend.keeps_state
         step = Step(self.centers, self.origin, self.travel, self.gaps, self._ceilings, alone)
@@ -61,20 +67,29 @@ class Run:
 
     def update(self) -> float:
         """Move to the means. Returns the sum of the squared steps."""
-        update = self._means(self.totals)
-        if not update.counts.all():
+        before, update = self.centers, self._means(self.totals)
+        report = start_fetch(update.report)
+        self._step_to(update.centers, update.report[0, :])
+        if self._runs_ahead:
+            self.assign()
+            self._is_ahead = True
+        squares, counts = report()
+        if not counts.all():  # Take it all back.
+            self.move_to(to_host(before))
+            if self._runs_ahead:
+                self.assign()
             update = self._means(beside(self._with_empties_filled(), self.totals))
-        return self._step_to(update.centers, update.squares)
-
-    def move_to(self, centers: Host) -> float:
-        steps = np.subtract(centers, to_host(self.centers), dtype=np.float64)
-        return self._step_to(centers, np.einsum("ij,ij->i", steps, steps))
-
-    def _step_to(self, centers: Array, squares: Host) -> float:
-        self.centers = centers
-        if self.travel is not None:
-            self.travel = bounds.advance(self.travel, np.sqrt(squares))
+            self._step_to(update.centers, squares := to_host(update.report)[0])
         return float(squares.sum())
+
+    def move_to(self, centers: Host) -> None:
+        steps = np.subtract(centers, to_host(self.centers), dtype=np.float64)
+        self._step_to(centers, np.einsum("ij,ij->i", steps, steps))
+
+    def _step_to(self, centers: Array, squares: Array) -> None:
+        self.centers, self._is_ahead = centers, False
+        if self.travel is not None:
+            self.travel = bounds.advance(self.travel, squares**0.5)
 
     def _means(self, totals: Array) -> Update:
         kernels = kernels_for(totals, current().kernels == "portable")

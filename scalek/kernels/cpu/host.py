@@ -29,14 +29,15 @@ def _count_sort(codes: Host, order: Host, edges: Host) -> None:
 
 
 def recenter(totals: Host, origin: Host, centers: Host, spherical: bool) -> Update:
-    means, squares = np.array(centers, order="C"), np.zeros(len(centers))
-    _recenter(np.ascontiguousarray(totals), origin, spherical, means, squares)
-    return Update(means, squares, totals[:, COUNT])
+    update = Update(np.array(centers, order="C"), np.zeros((2, len(centers))))
+    _recenter(np.ascontiguousarray(totals), origin, spherical, *update)
+    return update
 
 
 @kernel
-def _recenter(totals: Host, origin: Host, spherical: bool, centers: Host, squares: Host) -> None:
+def _recenter(totals: Host, origin: Host, spherical: bool, centers: Host, report: Host) -> None:
     for c in range(len(centers)):
+        report[1, c] = totals[c, COUNT]
         weight, length = totals[c, WEIGHT], 0.0 if spherical else 1.0
         for j in range(len(origin) if spherical else 0):
             length += (totals[c, SUMS + j] / weight + origin[j]) ** 2
@@ -46,7 +47,7 @@ def _recenter(totals: Host, origin: Host, spherical: bool, centers: Host, square
                 before = np.float64(centers[c, j])
                 centers[c, j] = (totals[c, SUMS + j] / weight + origin[j]) * shrink
                 square += (centers[c, j] - before) ** 2
-            squares[c] = square
+            report[0, c] = square
 
 
 def products(first: Host, second: Host) -> Host:

@@ -14,7 +14,6 @@ from array_api_compat import array_namespace
 
 from scalek.kernels import records
 from scalek.kernels.block import Array
-from scalek.kernels.devices import to_host
 from scalek.kernels.gpu.launch import PROGRAMS, Tensor, Tiling, launch, tiles, zeros
 from scalek.kernels.gpu.queues import Queue, length_of, rows_in
 from scalek.kernels.gpu.reading import Source, by_rows, consecutive, plain_source, read
@@ -128,7 +127,7 @@ def recenter(totals: Array, origin: Array, centers: Array, spherical: bool) -> U
     report, tiling = xp.empty((2, len(centers)), dtype=np.float64), by_rows(before, 512)
     arguments = totals, origin, before, means, report
     launch(_recenter, tiles(len(centers), tiling.rows), tiling, *arguments, SPHERICAL=spherical)
-    return Update(means, *to_host(report))
+    return Update(means, report)
 
 
 @triton.jit

@@ -87,7 +87,7 @@ def recenter(totals: Array, origin: Array, centers: Array, spherical: bool) -> U
         means = means / xp.sqrt(xp.where(usable, squares, 1.0))
     means = xp.where(usable, xp.astype(means, centers.dtype), centers)
     steps = xp.astype(means, xp.float64) - xp.astype(centers, xp.float64)
-    return Update(means, to_host(xp.sum(steps * steps, axis=1)), to_host(totals[:, COUNT]))
+    return Update(means, xp.stack([xp.sum(steps * steps, axis=1), totals[:, COUNT]]))
 
 
 def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> Neighbours:
