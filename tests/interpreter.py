@@ -12,7 +12,7 @@ from numpy.lib.array_utils import byte_bounds
 from triton.runtime import interpreter
 from triton.runtime.jit import JITFunction
 
-from scalek.kernels.gpu import launch
+from scalek.kernels.gpu import launch, replay
 
 _one_at_a_time = threading.Lock()  # The interpreter patches the language while it runs.
 
@@ -26,9 +26,11 @@ def interpreted():
         seen.add((kernel, tiling, kinds, constants))
         return lambda n, values: _run(kernel, n, kinds, values, dict(constants, TILE=tiling))
 
-    replacements = {"_address": lambda array: array.ctypes.data, "_device": lambda: 0}
-    replacements["_as_one"] = lambda commands: lambda: [command() for command in commands]
-    with patch.multiple(launch, _loaded=loaded, **replacements):
+    with (
+        patch.multiple(launch, _loaded=loaded, _device=lambda: 0, _processors=lambda _: 1),
+        patch.object(launch, "_address", lambda array: array.ctypes.data),
+        patch.object(replay, "_as_one", lambda commands: lambda: [run() for run in commands]),
+    ):
         yield seen
 
 

@@ -17,6 +17,7 @@ from scalek.kmeans import bounds
 from tests import naive
 from tests.conftest import host, on_gpu
 from tests.naive import BLOBS, GROUPS, mixture, same_partition
+from tests.test_silhouette import hard_data
 
 pytestmark = pytest.mark.gpu
 X, LABELS = mixture(400_000, 32, 40, spread=0.7, dtype="f4")
@@ -78,6 +79,13 @@ def test_silhouettes_on_tensor_cores(d):
     a, b, _, s = naive.silhouette(data + 50, labels)
     np.testing.assert_allclose([host(found.a), host(found.b)], [a, b], 5e-6)
     assert host(found.s).mean() == approx(s.mean(), abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["tight and far apart", "duplicates", "shuffled", "skewed"])
+def test_pruning_stays_exact(kind):
+    data, labels = hard_data(kind)
+    found = scalek.silhouette_samples(on_gpu(data.astype("f4")), labels)
+    assert np.abs(host(found) - naive.silhouette(data.astype("f4"), labels)[3]).max() < 1e-5
 
 
 def everything(data):

@@ -8,6 +8,10 @@ import scalek
 from benchmarks.silhouettes import hard_labellings
 from scalek import estimate_silhouette, silhouette_details, silhouette_samples, silhouette_score
 from scalek.kernels import cpu
+from scalek.kernels.block import Block
+from scalek.kernels.records import Shapes
+from scalek.silhouette.api import prepare
+from scalek.silhouette.pruning import candidates, shape
 from tests import naive
 from tests.conftest import host, uneven_chunks
 from tests.naive import BLOBS, GROUPS, mixture
@@ -49,6 +53,21 @@ def test_pruning_and_symmetry_stay_exact(kind, dtype, error):
     assert abs(found.s.mean() - s.mean()) < error / 10
     assert np.abs(found.b / b - 1).max() < error
     assert (found.nearest == nearest).mean() > 0.999
+
+
+def test_portable_pruning_rules_out_the_same_clusters():
+    X, labels = hard_data("overlapping")
+    X, codes = X[np.argsort(labels)], np.sort(labels).astype(np.int32)
+    clusters, edges = prepare(X, codes).clusters, np.searchsorted(codes, range(10))
+    tuned = Block.of_points(X, codes=codes)
+    found = [
+        candidates(
+            block, clusters, Shapes.join([shape(c, block, edges, clusters) for c in (1, 4, 8)])
+        )
+        for block in (tuned, tuned._replace(portable=True))
+    ]
+    assert (found[0] != found[1]).sum() <= 2
+    assert found[1].sum() < candidates(tuned, clusters).sum() - 100
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])

@@ -24,7 +24,7 @@ from scalek.kernels.gpu.halves import (
     split,
     stage,
 )
-from scalek.kernels.gpu.launch import PROGRAMS, Tensor, Tiling, launch, power_of_two, tiles
+from scalek.kernels.gpu.launch import Tensor, Tiling, in_turns, launch, power_of_two, tiles
 from scalek.kernels.gpu.pieces import Pieces
 from scalek.kernels.gpu.queues import Queue, append, length_of, new_queue, rows_in
 from scalek.kernels.gpu.reading import Source, consecutive, plain_source, read, source_of
@@ -70,10 +70,10 @@ def assign(
             error = np.float32((0 if fine else 2**-10) + 2**-19 + d * 2**-23)
             arguments = source, due, staged, k, error, outcome, doubtful
             flags = {"SPLIT": fine, "WHOLE": d <= tiling.features, "MANY": k > tiling.targets}
-            launch(_screen, _programs(source, tiling), tiling, *arguments, **flags)
+            launch(_screen, in_turns(source.n_rows, tiling), tiling, *arguments, **flags)
             due = doubtful
     tiling = compare_tiling(k, d)
-    launch(_compare, _programs(source, tiling), tiling, source, due, targets, outcome)
+    launch(_compare, in_turns(source.n_rows, tiling), tiling, source, due, targets, outcome)
 
 
 def screen_tiling(k: int, d: int, fine: bool) -> Tiling:
@@ -90,10 +90,6 @@ def compare_tiling(k: int, d: int) -> Tiling:
     features = power_of_two(d, 4, 64)
     targets = power_of_two(k, 8, 128)
     return Tiling(min(32, 2**14 // (features * targets)), targets, features, warps=8)
-
-
-def _programs(source: Source, tiling: Tiling) -> int:
-    return min(PROGRAMS, tiles(source.n_rows, tiling.rows))
 
 
 @triton.jit

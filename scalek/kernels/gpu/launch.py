@@ -11,23 +11,20 @@ A kernel is compiled once for each combination of its arguments' *kinds*:
 """
 
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import triton
 import triton.language as tl
-from array_api_compat import array_namespace
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from scalek.kernels.gpu.replay import issue
+
 Tensor: TypeAlias = tl.tensor  # Inside a kernel: a scalar, a pointer, or a tile of either.
 
-PROGRAMS = 2048  # Enough to fill any card. A kernel with more tiles than this takes them in turn.
-
-T = TypeVar("T")
-_recording: ContextVar[list[Callable[[], None]] | None] = ContextVar("recording", default=None)
+PROGRAMS = 2048  # Enough to fill any card, for sums whose order must not depend on which it is.
 
 
 class Tiling(NamedTuple):
@@ -56,58 +53,16 @@ def launch(kernel: Any, n_programs: int, tiling: Tiling, *arguments: Any, **cons
     kinds = tuple([_kind(argument, values) for argument in arguments])
     if n_programs:
         start = _loaded(kernel, tiling, kinds, tuple(constants.items()), _device())
-        _issue(partial(start, n_programs, values))
-
-
-def zeros(like: Any, length: int, dtype: type) -> Any:
-    """An array that kernels add to. A replay clears it again."""
-    array = array_namespace(like).empty(length, dtype=dtype)
-    _issue(partial(array.fill, 0))
-    return array
-
-
-def record(work: Callable[[], T]) -> Callable[[], T]:
-    """Note the launches of some `work`, and return what makes them all in a fraction of the time.
-
-    They use the same arrays each time, and so does the result.
-    """
-    commands: list[Callable[[], None]] = []
-    token = _recording.set(commands)
-    try:
-        result = work()
-    finally:
-        _recording.reset(token)
-    issue_all = _as_one(commands)
-
-    def replay() -> T:
-        issue_all()
-        return result
-
-    return replay
-
-
-def _issue(command: Callable[[], None]) -> None:
-    if (commands := _recording.get()) is None:
-        command()
-    else:
-        commands.append(command)
-
-
-def _as_one(commands: list[Callable[[], None]]) -> Callable[[], None]:
-    import cupy
-
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        stream.begin_capture()
-        try:
-            for command in commands:
-                command()
-        finally:
-            graph = stream.end_capture()
-    return lambda keep_alive=commands: graph.launch()  # type: ignore[misc]
+        issue(partial(start, n_programs, values))
 
 
 def tiles(length: int, size: int) -> int:
     return -(-int(length) // size)
+
+
+def in_turns(length: int, tiling: Tiling) -> int:
+    """How many programs take tiles in turn: whole waves, however many a processor holds at once."""
+    return min(tiles(length, tiling.rows), 12 * _processors(_device()))
 
 
 def power_of_two(wanted: int, least: int, most: int) -> int:
@@ -151,6 +106,13 @@ def _device() -> int:
     from cupy.cuda import runtime
 
     return runtime.getDevice()
+
+
+@cache
+def _processors(device: int) -> int:
+    import cupy
+
+    return cupy.cuda.Device(device).attributes["MultiProcessorCount"]
 
 
 @cache

@@ -16,9 +16,10 @@ from array_api_compat import array_namespace
 from scalek.kernels.block import Array, Block
 from scalek.kernels.devices import beside, copy_into
 from scalek.kernels.gpu.assigning import Outcome, assign
-from scalek.kernels.gpu.launch import PROGRAMS, Tensor, Tiling, launch, record, tiles
+from scalek.kernels.gpu.launch import Tensor, Tiling, in_turns, launch, tiles
 from scalek.kernels.gpu.queues import Queue, append, length_of, new_queue, rows_in
 from scalek.kernels.gpu.reading import Source, consecutive, source_of
+from scalek.kernels.gpu.replay import record
 from scalek.kernels.gpu.totals import Moves, change_of
 from scalek.kernels.records import Assignment, Step
 
@@ -82,8 +83,7 @@ def _iterate(
         moves, notes.counted = Moves(labels), labels.copy()
     else:
         moves = Moves(labels, new_queue(source), notes.counted)
-        n_programs = min(PROGRAMS, tiles(source.n_rows, _SCAN.rows))
-        launch(_find_moved, n_programs, _SCAN, source, due, moves)
+        launch(_find_moved, in_turns(source.n_rows, _SCAN), _SCAN, source, due, moves)
     return change_of(source, block.placed_weights, moves, notes.origin, step)
 
 

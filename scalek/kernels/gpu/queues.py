@@ -7,8 +7,9 @@ import triton
 import triton.language as tl
 from array_api_compat import array_namespace
 
-from scalek.kernels.gpu.launch import Tensor, zeros
+from scalek.kernels.gpu.launch import Tensor
 from scalek.kernels.gpu.reading import Source
+from scalek.kernels.gpu.replay import zeros
 
 
 class Queue(NamedTuple):

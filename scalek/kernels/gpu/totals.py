@@ -14,9 +14,10 @@ from array_api_compat import array_namespace
 
 from scalek.kernels import records
 from scalek.kernels.block import Array
-from scalek.kernels.gpu.launch import PROGRAMS, Tensor, Tiling, launch, tiles, zeros
+from scalek.kernels.gpu.launch import Tensor, Tiling, in_turns, launch, tiles
 from scalek.kernels.gpu.queues import Queue, length_of, rows_in
 from scalek.kernels.gpu.reading import Source, by_rows, consecutive, plain_source, read
+from scalek.kernels.gpu.replay import zeros
 from scalek.kernels.records import Step, Update
 
 _LEAST_DIRECTION = tl.constexpr(records.LEAST_DIRECTION)
@@ -48,7 +49,7 @@ def change_of(source: Source, weights: Array, moves: Moves, origin: Array, step:
     digits = zeros(source.rows, copies * _DIGITS.value * k * width, np.int64)
     scales = (math.ldexp(1, min(61 - math.frexp(most)[1], 800)) for most in step.ceilings)
     totals, tiling = _Totals(digits, k * width, width, *scales), by_rows(source, 1024)
-    n_programs = min(PROGRAMS, tiles(source.n_rows, tiling.rows))
+    n_programs = in_turns(source.n_rows, tiling)
     launch(_move, n_programs, tiling, source, weights, moves, origin, totals, COPIES=copies)
     change, tiling = xp.empty((k, d + 2), dtype=np.float64), Tiling(copies, features=1024 // copies)
     launch(_carry, tiles(change.size, tiling.features), tiling, totals, d, change, change.size)
