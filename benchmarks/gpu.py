@@ -105,7 +105,7 @@ def passes():
     dense, skipping = start(), start()
     dense.travel = None
     for name, call, rounds in [
-        ("the first, which sums every row", lambda: iteration(start()), 5),
+        ("the first, which adds every row to the sums", lambda: start().assign(), 5),
         ("median of the next 20, no row skipped", lambda: iteration(dense), 20),
         ("median of the next 20, with bounds", lambda: iteration(skipping), 20),
     ]:

@@ -11,9 +11,11 @@ from sklearn.utils import estimator_checks
 
 import scalek
 from scalek import KMeans
+from scalek.data import open_table, survey
 from scalek.kmeans import bounds
+from scalek.kmeans.lloyd import State, lloyd
 from tests import naive
-from tests.conftest import host, uneven_chunks
+from tests.conftest import host, on_other_device, uneven_chunks
 from tests.naive import BLOBS, GROUPS, mixture, same_partition
 
 
@@ -209,3 +211,12 @@ def test_a_null_weight_omits_its_row():
         1.75,
         [False, False, True],
     )
+
+
+def test_boundary_rows_on_a_device_take_the_hosts_route():
+    X = naive.mixture(3000, 4, 9, spread=1)[0]
+    start = State(X[:9], margin=0.5, room=3000)
+    on_host, on_device = (
+        lloyd(survey(open_table(data)), start, 3, 0) for data in (X, on_other_device(X))
+    )
+    assert on_device.centers == approx(on_host.centers)

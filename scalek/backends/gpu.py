@@ -18,9 +18,9 @@ _local = threading.local()
 class Gpu(Threads):
     """Threads that all work on the caller's stream, and so in the order that the caller expects."""
 
-    def __init__(self, n_threads: int, budget: int, keeps_state: bool) -> None:
+    def __init__(self, n_threads: int, keeps_state: bool) -> None:
         super().__init__(n_threads)
-        self.worker_memory, self.keeps_state = budget, keeps_state
+        self.keeps_state = keeps_state
         self._device, self._stream = cupy.cuda.Device().id, cupy.cuda.get_current_stream()
 
     def help_with(self, work: Callable[[], None]) -> None:

@@ -108,11 +108,9 @@ def _on_gpu(job: Job) -> Placement:
         _affordable(int(budget * (1 - _KEPT_SHARE)), longest * job.row_bytes),
         _affordable(settings.planning_memory, longest * on_host),
     )
-    runner = (
-        _dask(job, n_threads)
-        if job.uses_dask
-        else gpu.Gpu(n_threads, budget, keeps_state=n_rows * 8 <= budget / 8)
-    )
+    state = n_rows * (8 + 4 * job.itemsize)  # At most, of labels, bounds and norms.
+    runner = _dask(job, n_threads) if job.uses_dask else gpu.Gpu(n_threads, state <= budget / 5)
+    runner.worker_memory = budget
     n_kept = np.searchsorted(np.cumsum(lengths) * stored, _KEPT_SHARE * min(budget, free), "right")
     return Placement(runner, lengths, int(n_kept), too_large or job.uses_dask, on_device=True)
 

@@ -71,7 +71,7 @@ class Step:
     gaps: bool = False  # Whether to fill `Assignment.gaps`, which rules out `travel`.
     ceilings: tuple[float, float] = (np.inf, np.inf)  # On any cluster's weight, and on its sums.
     alone: bool = False  # Whether there is only one block, which stays where it is.
-    layout: tuple[Host, ...] | None = None  # A kernel set's own arrangement of the above.
+    layout: tuple[Array, ...] | None = None  # A kernel set's own arrangement of the above.
 
 
 @dataclass

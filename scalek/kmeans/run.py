@@ -34,7 +34,8 @@ class Run:
         self.totals: Array = None
         self.travel = None if gaps else bounds.start_travel(points, centers)
         self.assignment_of = points.memo(Assignment)
-        self._runs_ahead = points.on_device and points.backend.keeps_state and not points.streams
+        resident = points.on_device and points.backend.keeps_state and not points.streams
+        self._runs_ahead = resident and not gaps
         self._is_ahead = False
         summary = points.summary
         weight, largest = float(summary.weights[0]), max(-summary.low.min(), summary.high.max())
@@ -79,7 +80,8 @@ class Run:
             if self._runs_ahead:
                 self.assign()
             update = self._means(beside(self._with_empties_filled(), self.totals))
-            self._step_to(update.centers, squares := to_host(update.report)[0])
+            squares = to_host(update.report)[0]
+            self._step_to(update.centers, squares)
         return float(squares.sum())
 
     def move_to(self, centers: Host) -> None:
@@ -135,8 +137,8 @@ def _largest(values: Array, count: int) -> Host:
     """Indices of the `count` largest values, the first among equals."""
     if values.shape[0] <= count:
         return np.arange(values.shape[0])
-    on_host = isinstance(values, np.ndarray)
-    least = (np.partition(values, -count) if on_host else array_namespace(values).sort(values))[
-        -count
-    ]
+    if isinstance(values, np.ndarray):
+        least = np.partition(values, -count)[-count]
+    else:
+        least = array_namespace(values).sort(values)[-count]
     return np.concatenate([where_true(values > least), where_true(values == least)])[:count]

@@ -31,9 +31,7 @@ _LARGE_CLUSTER = 128
 _MOST_LARGE_CLUSTERS = 1024
 _SHAPED_FEATURES = 6  # With fewer, the plain bounds are as tight.
 _PROBES = 48  # Rows of a cluster that show which others it needs.
-_PLANNED_WORK = (
-    3 * 10**8
-)  # With fewer multiplications than this, planning costs more than it saves.
+_PLANNED_WORK = 3 * 10**8  # With fewer multiplications, planning costs more than it saves.
 
 
 class _Span(NamedTuple):

@@ -18,7 +18,7 @@ from scalek.silhouette.pruning import candidates
 
 _TASK_WORK = 4 * 10**10  # Multiplications: a task ends soon enough to answer Ctrl-C.
 _DEVICE_TASK_WORK = 4 * 10**12
-_TABLE_BYTES, _DEVICE_TABLE_BYTES = 32 * 2**20, 256 * 2**20
+_TABLE_BYTES, _DEVICE_TABLE_BYTES = 32 * 2**20, 512 * 2**20
 _WAITING_TASKS = 1024  # Beyond this many in a lazy result, batches grow as memory allows.
 
 
@@ -34,11 +34,13 @@ def queries_at_once(points: Points, n_clusters: int, n_targets: int, placed: boo
     Their tables are on the host, unless the rows are `placed` on a device.
     """
     table_bytes = min(_TABLE_BYTES, current().planning_memory // 8)
-    if placed:
-        table_bytes = int(min(_DEVICE_TABLE_BYTES, points.backend.worker_memory / 256))
-    room = table_bytes // _query_bytes(points, n_clusters)
-    work = _DEVICE_TASK_WORK if points.on_device else _TASK_WORK
-    return max(1, min(room, work // (n_targets * (points.n_features + 8))))
+    query_bytes, work = _query_bytes(points, n_clusters), n_targets * (points.n_features + 8)
+    if not points.on_device:
+        return max(1, min(table_bytes // query_bytes, _TASK_WORK // work))
+    device_bytes = int(min(_DEVICE_TABLE_BYTES, points.backend.worker_memory / 128))
+    # A device also holds a partial sum for every few thousand targets.
+    most = min(device_bytes // (query_bytes + n_targets // 512), _DEVICE_TASK_WORK // work)
+    return max(1, most if placed else min(most, table_bytes // query_bytes))
 
 
 def against_all(points: Points, clusters: Clusters, rows: Rows) -> Neighbours:

@@ -65,7 +65,7 @@ def assign(
         n_padded = _WIDEST * tiles(k, _WIDEST)
         staged = stage(targets, Pieces(), n_padded, n_padded)
         for fine in (False, True) if coarse and k * d >= COARSE_WORK else (True,):
-            doubtful, tiling = new_queue(source), screen_tiling(k, d, fine)
+            doubtful, tiling = new_queue(source), screen_tiling(centers, fine, due is not None)
             # As a share of |x|² + |c|²: the rounding to float16, and that of the sums.
             error = np.float32((0 if fine else 2**-10) + 2**-19 + d * 2**-23)
             arguments = source, due, staged, k, error, outcome, doubtful
@@ -76,13 +76,18 @@ def assign(
     launch(_compare, in_turns(source.n_rows, tiling), tiling, source, due, targets, outcome)
 
 
-def screen_tiling(k: int, d: int, fine: bool) -> Tiling:
+def screen_tiling(centers: Array, fine: bool, queued: bool) -> Tiling:
+    k, d = centers.shape
     features = feature_tile(d)
     if d > features:
         return Tiling(64, power_of_two(k, 16, _WIDEST), features, stages=3)
     targets = power_of_two(k, 16, 64)
     rows = 256 if targets == features == 16 else 64 if fine and d > 64 else 128
-    return Tiling(rows, targets, features, stages=3 if k > targets else 5 if features <= 32 else 1)
+    if k > targets:
+        return Tiling(rows, targets, features, stages=3)
+    # The next rows are fetched ahead where they fit, and before them their numbers in the queue.
+    ahead = features * centers.itemsize <= 128
+    return Tiling(rows, targets, features, stages=3 + 2 * queued if ahead else 1)
 
 
 def compare_tiling(k: int, d: int) -> Tiling:

@@ -7,6 +7,7 @@ the device. Even so the launches can take longer than the work, so a lone block 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import triton
@@ -26,65 +27,71 @@ from scalek.kernels.records import Assignment, Step
 _SCAN = Tiling(2048, warps=8)
 
 
+class _Layout(NamedTuple):
+    """A step's arrays on the device."""
+
+    centers: Array
+    travel: Array
+    origin: Array
+
+    def fill(self, step: Step) -> "_Layout":
+        copy_into(self.centers, step.centers)
+        if step.travel is not None:
+            copy_into(self.travel, step.travel.of_center + step.travel.of_group)
+        return self
+
+
 @dataclass
 class _Notes:
     """What a block keeps on the device, besides its labels and bounds."""
 
     norms: Array
-    origin: Array
-    centers: Array
-    travel: Array
     counted: Array = None  # See `Moves`.
-    replay: Callable[[], Array] | None = None
+    recorded: tuple[_Layout, Callable[[], Array]] | None = None  # A replay, and what it reads.
 
 
 def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Array:
-    first = assignment.labels is None
-    notes = _start(block, step, assignment) if first else assignment.notes
-    copy_into(notes.centers, step.centers)
-    if step.travel is not None:
-        copy_into(notes.travel, step.travel.of_center + step.travel.of_group)
-    if notes.replay is not None:
-        return notes.replay()
+    xp, dtype, first = array_namespace(block.rows), block.space.dtype, assignment.labels is None
+    if first:
+        assignment.labels = xp.empty(block.n_rows, dtype=np.int32)
+        assignment.bounds = None if step.travel is None else xp.empty(block.n_rows, dtype=dtype)
+        assignment.notes = _Notes(source_of(block).norms)
+    notes = assignment.notes
+    if notes.recorded is not None:
+        layout, replay = notes.recorded
+        layout.fill(step)
+        return replay()
     if step.gaps:
-        assignment.gaps = array_namespace(block.rows).empty(block.n_rows, dtype=block.space.dtype)
-    work = partial(_iterate, block, source_of(block, notes.norms), step, assignment, first)
+        assignment.gaps = xp.empty(block.n_rows, dtype=dtype)
+    if step.layout is None:
+        centers = xp.empty(step.centers.shape, dtype=dtype)
+        travel = xp.zeros(len(centers), dtype=dtype)
+        step.layout = _Layout(centers, travel, beside(step.origin, block.rows)).fill(step)
+    layout = _Layout(*step.layout)
+    work = partial(_iterate, block, source_of(block, notes.norms), step, layout, assignment, first)
     if first or step.gaps or not step.alone:
         return work()
-    notes.replay = record(work)
-    return notes.replay()
-
-
-def _start(block: Block, step: Step, assignment: Assignment) -> _Notes:
-    xp, dtype = array_namespace(block.rows), block.space.dtype
-    assignment.labels = xp.empty(block.n_rows, dtype=np.int32)
-    assignment.bounds = None if step.travel is None else xp.empty(block.n_rows, dtype=dtype)
-    assignment.notes = _Notes(
-        source_of(block).norms,
-        beside(step.origin, block.rows),
-        xp.empty(step.centers.shape, dtype=dtype),
-        xp.zeros(len(step.centers), dtype=dtype),
-    )
-    return assignment.notes
+    notes.recorded = layout, (replay := record(work))
+    return replay()
 
 
 def _iterate(
-    block: Block, source: Source, step: Step, assignment: Assignment, first: bool
+    block: Block, source: Source, step: Step, layout: _Layout, assignment: Assignment, first: bool
 ) -> Array:
     labels, notes, due = assignment.labels, assignment.notes, None
     # With no travel, the bounds are the gaps.
     bounds = assignment.gaps if step.gaps else assignment.bounds
-    outcome = Outcome(labels, block.space.slack, bounds, notes.travel)
+    outcome = Outcome(labels, block.space.slack, bounds, layout.travel)
     if not first and assignment.bounds is not None:
         due = new_queue(source)
         launch(_find_due, tiles(source.n_rows, _SCAN.rows), _SCAN, outcome, source.n_rows, due)
-    assign(source, notes.centers, due, outcome, coarse=not step.gaps)
+    assign(source, layout.centers, due, outcome, coarse=not step.gaps)
     if first:
-        moves, notes.counted = Moves(labels), labels.copy()
+        moves, notes.counted = Moves(labels), labels.copy() if assignment.wanted else None
     else:
         moves = Moves(labels, new_queue(source), notes.counted)
         launch(_find_moved, in_turns(source.n_rows, _SCAN), _SCAN, source, due, moves)
-    return change_of(source, block.placed_weights, moves, notes.origin, step)
+    return change_of(source, block.placed_weights, moves, layout.origin, step)
 
 
 @triton.jit
