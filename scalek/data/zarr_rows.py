@@ -16,10 +16,12 @@ _UNWRITTEN = np.frombuffer(b"\x8f\x1b\xe4\x37", np.uint8)  # Shows up a chunk th
 
 def has_plain_rows(array: Any) -> bool:
     """Whether each chunk is a local file of whole rows of numbers, compressed with Zstandard."""
+    codecs = list(getattr(getattr(array, "metadata", None), "codecs", []))
+    if len(codecs) != 2:  # Format 2 has none, nor has Zarr 2 the classes below.
+        return False
     from zarr.codecs import BytesCodec, ZstdCodec
     from zarr.storage import LocalStore
 
-    codecs = list(getattr(array.metadata, "codecs", []))  # Format 2 has none.
     return (
         type(array.store) is LocalStore
         and list(map(type, codecs)) == [BytesCodec, ZstdCodec]
