@@ -13,6 +13,7 @@ SUITES = {
     "scores": ["metrics", "sweep"],
     "large": ["memmap", "zarr", "cluster", "scheduler", "huge"],
     "interfaces": ["containers", "csv", "startup"],
+    "breadth": ["calls", "shapes", "pruning_peer"],
 }
 SLOWING = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # Where set, these hold the peers back.
 
@@ -26,7 +27,7 @@ def main():
         "suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(homes)} (default: all)"
     )
     parser.add_argument(
-        "--case", default="", help="only the K-Means cases whose name holds this text"
+        "--case", action="append", default=[], help="only the cases whose name holds this text"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - set(homes):
@@ -35,14 +36,12 @@ def main():
         environment = {name: value for name, value in os.environ.items() if name not in SLOWING}
         os.execve(sys.executable, sys.orig_argv, environment)
 
-    from benchmarks import datasets, peers
+    from benchmarks import harness, peers
 
     absent = [name for name in peers.OPTIONAL if not find_spec(name)]
     print(f"scikit-learn {version('scikit-learn')}, {os.cpu_count()} cores.")
     print(f"Peers that are not installed: {', '.join(absent) or 'none'}.")
-    datasets.KMEANS_CASES[:] = [
-        case for case in datasets.KMEANS_CASES if arguments.case in case.name
-    ]
+    harness.WANTED[:] = arguments.case
     for suite in arguments.suites or homes:
         try:
             getattr(import_module(f"benchmarks.{homes[suite]}"), suite)()

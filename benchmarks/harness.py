@@ -9,6 +9,13 @@ from typing import Any
 _OUTPACED = 1.5  # A peer this much slower than the fastest is not run again,
 _PATIENCE = 15  # nor is one that takes this many seconds.
 
+WANTED: list[str] = []  # From --case.
+
+
+def selected(cases: dict[str, Any]) -> dict[str, Any]:
+    """The cases whose names hold any of the wanted texts."""
+    return {name: case for name, case in cases.items() if any(t in name for t in WANTED or [""])}
+
 
 @dataclass
 class Timing:
@@ -22,7 +29,7 @@ class Timing:
 
 @dataclass
 class Race:
-    ours: Timing
+    ours: Timing | None
     peers: dict[str, Timing]
 
     @property
@@ -35,8 +42,15 @@ class Race:
 
     @property
     def cells(self) -> list[str]:
-        peer = f"{duration(self.peers[self.fastest].seconds)} ({self.fastest})"
-        return [duration(self.ours.seconds), peer, f"{self.ratio:.1f}x"]
+        return [duration(self.ours.seconds), self.peer_cell, f"{self.ratio:.1f}x"]
+
+    @property
+    def peer_cell(self) -> str:
+        return f"{duration(self.peers[self.fastest].seconds)} ({self.fastest})"
+
+    @property
+    def brief(self) -> str:
+        return f"{duration(self.ours.seconds)}, {self.ratio:.1f}x {self.fastest}"
 
 
 RACE_COLUMNS = ["scalek", "Fastest peer", "Ratio"]
@@ -53,10 +67,14 @@ def clock(call: Callable[[], Any]) -> tuple[float, Any]:
     return statistics.median(samples), result
 
 
-def race(ours: Callable[[], Any], peers: dict[str, Callable[[], Any]], rounds: int = 3) -> Race:
+def race(
+    ours: Callable[[], Any] | None, peers: dict[str, Callable[[], Any]], rounds: int = 3
+) -> Race:
     """Medians of interleaved rounds. scalek runs once first, to load its compiled kernels."""
-    ours()
-    calls = {"scalek": ours} | peers
+    own = {} if ours is None else {"scalek": ours}
+    if ours is not None:
+        ours()
+    calls = own | peers
     timings = {name: Timing([], None) for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
@@ -65,8 +83,8 @@ def race(ours: Callable[[], Any], peers: dict[str, Callable[[], Any]], rounds: i
         best = min((timings[name].seconds for name in peers), default=0)
         close = [name for name in peers if timings[name].seconds <= _OUTPACED * best + 0.2]
         close = [name for name in close if timings[name].seconds < _PATIENCE]
-        calls = {"scalek": ours} | {name: peers[name] for name in close}
-    return Race(timings.pop("scalek"), timings)
+        calls = own | {name: peers[name] for name in close}
+    return Race(timings.pop("scalek", None), timings)
 
 
 def alone(call: Callable[[], Any], rounds: int = 3) -> Timing:

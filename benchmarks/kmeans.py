@@ -15,7 +15,7 @@ from sklearn.datasets import load_iris
 import scalek
 from benchmarks import peers
 from benchmarks.datasets import KMEANS_CASES, mixture, reference
-from benchmarks.harness import RACE_COLUMNS, duration, heading, race, require, row
+from benchmarks.harness import RACE_COLUMNS, duration, heading, race, require, row, selected
 from benchmarks.reference_sse import sse, stored
 
 
@@ -27,10 +27,14 @@ def random_rows(X, k):
     return X[np.random.default_rng(0).choice(len(X), k, replace=False)]
 
 
+def _cases():
+    return selected({case.name: case for case in KMEANS_CASES}).values()
+
+
 def lloyd():
     """From the same centres, to convergence or for 50 iterations."""
     heading("Lloyd from the same centres", "Case", "Iterations", *RACE_COLUMNS)
-    ratios = [_race_lloyd(case.name, case.load(), case.k, 50) for case in KMEANS_CASES]
+    ratios = [_race_lloyd(case.name, case.load(), case.k, 50) for case in _cases()]
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.1f}x")
 
 
@@ -62,7 +66,7 @@ def _race_lloyd(name, X, k, max_iter):
 def default():
     """A default fit against each peer's, and its SSE against scikit-learn's best of ten."""
     heading("Default fit", "Case", *RACE_COLUMNS, "SSE against n_init=10", "The peer's SSE")
-    for case in KMEANS_CASES:
+    for case in _cases():
         X, best_of_ten = case.load(), stored()[case.name]
         result = race(partial(fit, X, case.k), peers.default_fit(X, case.k))
         ours, theirs = (

@@ -10,7 +10,7 @@ from benchmarks.datasets import KMEANS_CASES
 STORE = Path(__file__).with_suffix(".json")
 
 
-def sse(X: np.ndarray, centers: np.ndarray) -> float:
+def sse(X: np.ndarray, centers: np.ndarray, weights: np.ndarray | None = None) -> float:
     """Squared distances to the nearest centre in float64, whatever a library reports."""
     centers = centers.astype(np.float64)
     norms = (centers**2).sum(axis=1)
@@ -18,7 +18,8 @@ def sse(X: np.ndarray, centers: np.ndarray) -> float:
     for start in range(0, len(X), 8192):
         rows = X[start : start + 8192].astype(np.float64)
         nearest = (norms - 2 * rows @ centers.T).argmin(axis=1)
-        total += ((rows - centers[nearest]) ** 2).sum()
+        squares = ((rows - centers[nearest]) ** 2).sum(axis=1)
+        total += squares.sum() if weights is None else squares @ weights[start : start + 8192]
     return total
 
 

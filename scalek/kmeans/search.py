@@ -8,14 +8,16 @@ Hartigan's method, and after failures the choices grow more random (`heat`).
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from scalek.backends.threads import Threads
 from scalek.data.inputs import points_of
-from scalek.kernels.block import Block, Host
+from scalek.kernels.block import Host
 from scalek.kernels.cpu import partition as hartigan
+from scalek.kernels.cpu.breathing import add_centers, drop_centers
 from scalek.kernels.cpu.staging import padded
 from scalek.kmeans.seeding import plus_plus
 from scalek.settings import current
@@ -108,68 +110,34 @@ class _Search:
             if trial.sse < found[0].sse * (1 + _SETBACK / n_clusters):
                 current = trial
         if self.effort > 0:
-            found[0] = self._settle(found[0].partition.centers, 0)
+            found[0] = self._settle(found[0].partition.centers, 0.0)
         return found
 
     def _settle(self, centers: Host, tolerance: float) -> _State:
         """Move rows between clusters until a round gains less than a share `tolerance`."""
         sample, partition = self.sample, hartigan.Partition.around(centers, self.sample)
-        self._over_rows(hartigan.assign, centers, sample.panels, centers, partition.labels)
-        hartigan.recenter(sample, partition)
-        for _ in range(100):
-            self._over_rows(hartigan.compare, centers, sample, partition)
-            sse, moved = hartigan.transfer(sample, partition, tolerance)
-            if not moved:
-                break
+        work = self.n_rows * _row_cost(centers[:, : self.n_features])
+        if work < _THREAD_WORK:
+            sse, n_passes = hartigan.settle(sample, partition, tolerance)
+        else:
+            over_rows = partial(self._over_rows, work)
+            sse, n_passes = hartigan.settle_by(over_rows, sample, partition, tolerance)
+        self.effort -= n_passes * (work + _ROUND_OVERHEAD)
         return _State(sse, partition)
 
-    def _over_rows(self, kernel: Callable[..., None], centers: Host, *arguments: object) -> None:
-        work = self.n_rows * _row_cost(centers[:, : self.n_features])
-        self.effort -= work + _ROUND_OVERHEAD
-        if work < _THREAD_WORK:
-            kernel(0, self.n_rows, *arguments)
-            return
+    def _over_rows(self, work: int, task: Callable[[int, int], None]) -> None:
         step = 64 * math.ceil(self.n_rows / 64 / max(2 * self.threads.n_threads, work / 1e10))
-        self.threads.collect(
-            lambda start: kernel(start, min(start + step, self.n_rows), *arguments),
-            range(0, self.n_rows, step),
-        )
+        starts = range(0, self.n_rows, step)
+        self.threads.collect(lambda start: task(start, min(start + step, self.n_rows)), starts)
 
     def _add(self, partition: hartigan.Partition, count: int, heat: float) -> Host:
-        """Give a second centre to clusters of high error, toward one of their far rows."""
-        centers, labels = partition.centers, partition.labels[: self.n_rows]
-        row_errors = self.sample.weights * partition.own[: self.n_rows]
-        errors = np.bincount(labels, row_errors, len(centers))
-        noise = self.rng.lognormal(0, heat, len(centers))
-        split = np.argsort(-errors * noise)[: min(count, np.count_nonzero(errors))]
-        wanted = np.zeros(len(centers), bool)
-        wanted[split] = True
-        members = np.flatnonzero(wanted[labels])
-        # An exponential race draws one row of each cluster by its error: the last write wins.
-        members = members[np.argsort(row_errors[members] / self.rng.exponential(size=len(members)))]
-        drawn = np.empty(len(centers), np.intp)
-        drawn[labels[members]] = members
-        reach = self.rng.random((len(split), 1), centers.dtype)
-        added = centers[split] + reach * (self.sample.rows[drawn[split]] - centers[split])
-        return np.concatenate([centers, added])
+        n_clusters, width = partition.centers.shape
+        noise, draws = self.rng.lognormal(0, heat, n_clusters), self.rng.random((count, 2))
+        centers = np.empty((n_clusters + count, width), partition.centers.dtype)
+        return centers[: add_centers(self.sample, partition, noise, draws, centers)]
 
     def _drop(self, partition: hartigan.Partition, n_clusters: int, heat: float) -> Host:
-        """Keep `n_clusters` centres. The nearest to a dropped one stays, to take over its rows."""
-        centers, rows = partition.centers, slice(self.n_rows)
-        losses = self.sample.weights * (partition.other[rows] - partition.own[rows])
-        surplus = len(centers) - n_clusters
-        weakest = np.argsort(
-            np.bincount(partition.labels[rows], losses, len(centers))
-            * self.rng.lognormal(0, heat, len(centers))
-        )[: 2 * surplus]
-        block = Block.of_points(centers[weakest])
-        between = block.kernels.distances(block, centers, "sqeuclidean")
-        between[np.arange(len(weakest)), weakest] = np.inf
-        kept, heirs = np.ones(len(centers), bool), set()
-        for center, neighbour in zip(
-            weakest.tolist(), between.argmin(axis=1).tolist(), strict=True
-        ):
-            if surplus and center not in heirs:
-                kept[center], surplus = False, surplus - 1
-                heirs.add(neighbour)
-        return centers[kept]
+        noise = self.rng.lognormal(0, heat, len(partition.centers))
+        centers = np.empty_like(partition.centers[:n_clusters])
+        drop_centers(self.sample, partition, noise, centers)
+        return centers

@@ -27,6 +27,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled
 
 
+def allocator(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that only kernels call, and that may return new arrays."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call. It counts no references, so cannot allocate."""
     return numba.njit(no_cpython_wrapper=True, _nrt=False, **_OPTIONS)(function)

@@ -9,11 +9,24 @@ Rows that are due go through the same tiles as a dense pass, and move in the sam
 bounds change the time but never a bit of the result.
 """
 
+from typing import Any
+
 import numpy as np
 
 from scalek.kernels.block import Block, Host
 from scalek.kernels.cpu.jit import helper, inlined, kernel
 from scalek.kernels.cpu.nearest import nearest_two
+from scalek.kernels.cpu.screening import (
+    SCREENED_ROWS,
+    Sieve,
+    bound_costs,
+    cheapest,
+    least_cost,
+    round_row,
+    screen_of,
+    sieve_for,
+    sift,
+)
 from scalek.kernels.cpu.simd import (
     first_true,
     fma,
@@ -29,6 +42,7 @@ from scalek.kernels.cpu.simd import (
 )
 from scalek.kernels.cpu.staging import (
     Source,
+    buffers_for,
     fetch_ahead,
     pack,
     padded,
@@ -36,7 +50,6 @@ from scalek.kernels.cpu.staging import (
     source_of,
     squared_distance,
     stage,
-    staged_length,
     weight_of,
 )
 from scalek.kernels.cpu.tiles import TALL_ROWS, WIDE_PANELS, tall_picks, tall_squares
@@ -45,6 +58,7 @@ from scalek.kernels.records import Assignment, Step
 _EPSILON = {4: 2.0**-23, 8: 2.0**-52}
 _SCANNED_ROWS = 4096
 _GROUPED_ROWS = 384  # Enough rows at once that each group finds several tiles of work.
+_SCREEN_SPEED = 3  # A screen gets through about this many groups while tiles take one.
 _WEIGHT, _COUNT, _SUMS = 6, 7, 8  # Columns of a change, placed so that the sums are aligned.
 
 
@@ -65,30 +79,29 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
     # Covers the rounding of a distance and of the bounds made from it.
     slack = _EPSILON[dtype.itemsize] * (n_features / 2 + 8)
     run, labels = _step_groups if n_groups > 1 else _step, assignment.labels.view(np.uint32)
-    return run(source_of(block), *step.layout, slack, labels, bounds)[
-        :, _WEIGHT : _SUMS + n_features
-    ]
+    *layout, screen = step.layout
+    sieve = None if screen is None else sieve_for(screen)
+    change = run(source_of(block), *layout, sieve, slack, labels, bounds)
+    return change[:, _WEIGHT : _SUMS + n_features]
 
 
-def _layout(step: Step, dtype: np.dtype) -> tuple[Host, ...]:
-    origin = np.zeros(-(-len(step.origin) // 8) * 8)
-    origin[: len(step.origin)] = step.origin
-    shared = np.array(step.centers, dtype, order="C"), origin
+def _layout(step: Step, dtype: np.dtype) -> tuple[Any, ...]:
+    """The kernel's arguments that all blocks share, and last a screen or None."""
+    centers, origin = step.centers, padded(step.origin[None], np.dtype(np.float64))[0]
+    shared = np.array(centers, dtype, order="C"), origin
     if step.travel is None:
-        return *shared, np.zeros(len(step.centers) + 1)
+        return *shared, np.zeros(len(centers) + 1), screen_of(centers, dtype)
     groups, of_center, of_group = step.travel
     of_center = np.append(of_center, np.inf)
     if len(groups) == 1:
-        return *shared, of_center + of_group
+        return *shared, of_center + of_group, screen_of(centers, dtype)
     members = groups.ravel()
-    return (
-        padded(step.centers, dtype),
-        origin,
-        of_center,
-        of_group,
-        members,
-        panels_of(step.centers[members[members >= 0]], dtype),
+    in_order = members[members >= 0]
+    panels, screen = (
+        panels_of(centers[in_order], dtype),
+        screen_of(centers[in_order], dtype, ranks=in_order),
     )
+    return padded(centers, dtype), origin, of_center, of_group, members, panels, screen
 
 
 @kernel
@@ -97,20 +110,15 @@ def _step(
     centers: Host,
     origin: Host,
     travel: Host,
+    sieve: Sieve | None,
     slack: float,
     labels: Host,
     bounds: Host,
 ) -> Host:
     """With one number a row: the `travel` of its cluster at which the row falls due."""
-    lanes = lanes_of(centers)
-    length = staged_length(source, WIDE_PANELS * lanes)
-    due, rows = scratch(np.intp, _SCANNED_ROWS), scratch(centers, (length, len(source.shift)))
-    panels = scratch(centers, (length // lanes, source.n_features, lanes))
-    picks, nearest, gaps = (
-        scratch(due, length),
-        scratch(np.uint32, length),
-        scratch(centers, length),
-    )
+    picks, rows, panels = buffers_for(source)
+    length, lanes, due = len(rows), lanes_of(centers), scratch(np.intp, _SCANNED_ROWS)
+    nearest, gaps = scratch(np.uint32, length), scratch(centers, length)
     change = scratch(np.float64, (len(centers), _SUMS + len(origin)))
     for start in range(0, source.n_rows, len(due)):
         n_due = _collect_due(labels, bounds, travel, start, due)
@@ -122,11 +130,14 @@ def _step(
             if 2 * n_due < len(due):  # The processor fetches a dense run of rows by itself.
                 stop = first + 2 * length
                 fetch_ahead(source, due, first + count, stop if stop < n_due else n_due)
-            pack(rows, count, panels)
-            for r in range(0, count, WIDE_PANELS * lanes):
-                label, best, second = nearest_two(centers, panels, r // lanes)
-                store(nearest, r, label)
-                store(gaps, r, sqrt(second) * (1 - slack) - sqrt(best) * (1 + slack))
+            if sieve is None:
+                pack(rows, count, panels)
+                for r in range(0, count, WIDE_PANELS * lanes):
+                    label, best, second = nearest_two(centers, panels, r // lanes)
+                    store(nearest, r, label)
+                    store(gaps, r, sqrt(second) * (1 - slack) - sqrt(best) * (1 + slack))
+            else:
+                _screen_two(sieve, rows, count, slack if len(bounds) else 0.0, nearest, gaps)
             for r in range(np.uintp(count)):
                 row, cluster = np.uintp(picks[r]), nearest[r]
                 if len(bounds):
@@ -134,6 +145,19 @@ def _step(
                 if cluster != labels[row]:
                     _move(source, rows, r, row, cluster, origin, labels, change)
     return change
+
+
+@helper
+def _screen_two(
+    sieve: Sieve, rows: Host, count: int, slack: float, nearest: Host, gaps: Host
+) -> None:
+    """What the wide tiles find. Without `slack`, no gaps are wanted."""
+    for first in range(0, count, SCREENED_ROWS):
+        for i in range(sift(sieve, rows, first, count)):
+            nearest[first + i], best = cheapest(sieve, rows, first + i, i)
+            if slack:
+                second = cheapest(sieve, rows, first + i, i)[1]
+                gaps[first + i] = np.sqrt(second) * (1 - slack) - np.sqrt(best) * (1 + slack)
 
 
 @helper
@@ -155,6 +179,7 @@ def _step_groups(
     of_group: Host,
     members: Host,
     panels: Host,
+    sieve: Sieve | None,
     slack: float,
     labels: Host,
     bounds: Host,
@@ -165,7 +190,7 @@ def _step_groups(
     due, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
     askers, n_askers = scratch(np.intp, (n_groups, length)), scratch(np.intp, n_groups)
     slots, best = scratch(np.intp, length), scratch(centers, length)
-    rivals = scratch(centers, (length, n_groups))
+    rivals, sifted = scratch(centers, (length, n_groups)), scratch(np.intp, length)
     group_of = scratch(np.intp, len(centers) + 1)
     change = scratch(np.float64, (len(centers), _SUMS + len(origin)))
     for slot in range(len(members)):
@@ -179,6 +204,7 @@ def _step_groups(
             row += 1
         stage(source, due, count, rows)
 
+        n_sifted = 0
         for r in range(count):
             i, label, upper = due[r], labels[due[r]], np.inf
             slots[r], best[r] = -1, np.inf
@@ -186,18 +212,26 @@ def _step_groups(
                 upper = np.sqrt(squared_distance(rows, r, centers, label)) * (1 + slack)
                 bounds[i, n_groups] = upper - of_center[label] * (1 - slack)
             if _is_due(bounds, i, upper, of_group):
-                slots[r] = 0
+                slots[r] = n_asked = 0
                 for g in range(np.uintp(n_groups)):
                     asks = (bounds[i, g] <= upper + of_group[g]) | (g == group_of[label])
                     rivals[r, g] = np.inf if asks else -1
+                    n_asked += asks
+                if sieve is not None and n_asked * _SCREEN_SPEED > n_groups + _SCREEN_SPEED:
+                    sifted[n_sifted] = r
+                    n_sifted += 1
+                    continue
+                for g in range(np.uintp(n_groups)):
                     askers[g, np.uintp(n_askers[g])] = r
-                    n_askers[g] += asks
+                    n_askers[g] += rivals[r, g] > 0
 
         for g in range(n_groups):
             _search_group(
                 rows, askers, n_askers[g], g, group_size, panels, members, slots, best, rivals
             )
             n_askers[g] = 0
+        if sieve is not None:
+            _screen_groups(sieve, rows, sifted, n_sifted, group_size, slots, best, rivals)
 
         for r in range(count):
             if slots[r] >= 0:
@@ -205,9 +239,8 @@ def _step_groups(
                 for g in range(np.uintp(n_groups)):
                     if rivals[r, g] >= 0:
                         bounds[i, g] = (np.sqrt(rivals[r, g]) + of_group[g]) * (1 - slack)
-                bounds[i, n_groups] = np.sqrt(best[r]) * (1 + slack) - of_center[label] * (
-                    1 - slack
-                )
+                upper = np.sqrt(best[r]) * (1 + slack)
+                bounds[i, n_groups] = upper - of_center[label] * (1 - slack)
                 if label != labels[i]:
                     _move(source, rows, r, i, label, origin, labels, change)
     return change
@@ -256,6 +289,33 @@ def _search_group(
                         least = smallest(where(lane_numbers(rows) == lane, np.inf, tile[t]))
                 if least < rivals[r, group]:
                     rivals[r, group] = least
+
+
+@helper
+def _screen_groups(
+    sieve: Sieve,
+    rows: Host,
+    picks: Host,
+    count: int,
+    group_size: int,
+    slots: Host,
+    best: Host,
+    rivals: Host,
+) -> None:
+    """As `_search_group` would for every group, but `rivals` get lower bounds."""
+    width = sieve.costs.shape[1]
+    for first in range(0, count, SCREENED_ROWS):
+        n_rows = SCREENED_ROWS if first + SCREENED_ROWS < count else count - first
+        for i in range(n_rows):
+            round_row(sieve, rows, picks[first + i], i)
+        bound_costs(sieve, n_rows)
+        for i in range(n_rows):
+            r = picks[first + i]
+            slots[r], best[r] = cheapest(sieve, rows, r, i)
+            for g in range(rivals.shape[1]):
+                stop = (g + 1) * group_size
+                least = least_cost(sieve.costs, i, g * group_size, stop if stop < width else width)
+                rivals[r, g] = least if least > 0 else 0
 
 
 @inlined

@@ -3,7 +3,9 @@
 import numpy as np
 
 from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu import screened
 from scalek.kernels.cpu.jit import helper, inlined, kernel
+from scalek.kernels.cpu.screening import screen_of
 from scalek.kernels.cpu.simd import (
     fma,
     lanes_of,
@@ -13,13 +15,14 @@ from scalek.kernels.cpu.simd import (
     scratch,
     sqrt,
     store,
-    to_float64,
+    to_dtype_of,
     total,
     where,
 )
 from scalek.kernels.cpu.staging import (
     Source,
-    pack,
+    buffers_for,
+    pack_from,
     padded,
     panels_of,
     source_of,
@@ -48,20 +51,20 @@ SPARE = 64  # Per-row results have room for a last tile that is not full.
 def nearest(block: Block, centers: Host) -> tuple[Host, Host]:
     n_rows, dtype = block.n_rows, block.space.dtype
     labels, squares = np.empty(n_rows + SPARE, np.int32), np.empty(n_rows + SPARE, dtype)
-    _nearest(source_of(block), np.array(centers, dtype, order="C"), labels, squares)
+    if (screen := screen_of(centers, dtype)) is None:
+        _nearest(source_of(block), np.array(centers, dtype, order="C"), labels, squares)
+    else:
+        found = screened.NONE_BARRED, squares, labels, squares
+        screened.nearest(source_of(block), screen, *found, 0, n_rows)
     return labels[:n_rows], squares[:n_rows]
 
 
 @kernel
 def _nearest(source: Source, centers: Host, labels: Host, squares: Host) -> None:
-    lanes = lanes_of(centers)
-    length = staged_length(source, WIDE_PANELS * lanes)
-    picks, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
-    panels = scratch(centers, (length // lanes, source.n_features, lanes))
+    buffers, lanes = buffers_for(source), lanes_of(centers)
+    length, panels = len(buffers.rows), buffers.panels
     for start in range(0, source.n_rows, length):
-        count = stage_from(source, start, picks, rows)
-        pack(rows, count, panels)
-        for r in range(0, count, WIDE_PANELS * lanes):
+        for r in range(0, pack_from(source, start, buffers), WIDE_PANELS * lanes):
             label, best, _ = nearest_two(centers, panels, r // lanes)
             store(labels, start + r, label)
             store(squares, start + r, best)
@@ -87,13 +90,10 @@ def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> N
     n_rows, dtype = block.n_rows, block.space.dtype
     codes = np.zeros(n_rows + SPARE, np.int32)
     codes[:n_rows] = block.codes
-    found = Neighbours(
-        np.empty(len(codes), dtype), np.empty(len(codes), dtype), np.empty_like(codes)
-    )
+    found = Neighbours(*np.empty((2, len(codes)), dtype), np.empty_like(codes))
     terms = np.array([np.ones(len(centers)), offsets], dtype)
-    _neighbours(
-        source_of(block), codes, np.array(centers, dtype, order="C"), terms, manhattan, found
-    )
+    centers = np.array(centers, dtype, order="C")
+    _neighbours(source_of(block), codes, centers, terms, manhattan, found)
     return Neighbours(*(values[:n_rows] for values in found))
 
 
@@ -101,14 +101,10 @@ def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> N
 def _neighbours(
     source: Source, codes: Host, centers: Host, terms: Host, manhattan: bool, found: Neighbours
 ) -> None:
-    lanes = lanes_of(centers)
-    length = staged_length(source, WIDE_PANELS * lanes)
-    picks, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
-    panels = scratch(centers, (length // lanes, source.n_features, lanes))
+    buffers, lanes = buffers_for(source), lanes_of(centers)
+    length, panels = len(buffers.rows), buffers.panels
     for start in range(0, source.n_rows, length):
-        count = stage_from(source, start, picks, rows)
-        pack(rows, count, panels)
-        for r in range(0, count, WIDE_PANELS * lanes):
+        for r in range(0, pack_from(source, start, buffers), WIDE_PANELS * lanes):
             compare_clusters(centers, terms, manhattan, panels, r // lanes, codes, start + r, found)
 
 
@@ -146,32 +142,30 @@ def compare_clusters(
 
 
 def potentials(block: Block, candidates: Host, closest: Host) -> Host:
+    if (screen := screen_of(candidates, block.space.dtype)) is not None:
+        return screened.potentials(source_of(block), screen, closest)
     points = np.array(candidates, block.space.dtype, order="C")
     return _potentials(source_of(block), points, closest)
 
 
 @kernel
 def _potentials(source: Source, candidates: Host, closest: Host) -> Host:
-    lanes = lanes_of(candidates)
-    length = staged_length(source, WIDE_PANELS * lanes)
-    picks, rows = scratch(np.intp, length), scratch(candidates, (length, len(source.shift)))
-    panels = scratch(candidates, (length // lanes, source.n_features, lanes))
+    buffers, lanes = buffers_for(source), lanes_of(candidates)
+    length, panels = len(buffers.rows), buffers.panels
     caps, weights = scratch(candidates, length), scratch(np.float64, length)
     result = scratch(np.float64, len(candidates))
     for start in range(0, source.n_rows, length):
-        count = stage_from(source, start, picks, rows)
-        pack(rows, count, panels)
+        count = pack_from(source, start, buffers)
         for r in range(length):
             caps[r] = closest[start + r] if r < count else 0
             weights[r] = weight_of(source, start + r) if r < count else 0
         for r in range(0, count, WIDE_PANELS * lanes):
             for first in range(0, len(candidates), WIDE_ROWS):
-                tile = wide_squares(
-                    candidates, wide_range(first, len(candidates)), panels, r // lanes
-                )
+                picks = wide_range(first, len(candidates))
+                tile = wide_squares(candidates, picks, panels, r // lanes)
                 for c in range(WIDE_ROWS):
                     if first + c < len(candidates):
-                        squares = to_float64(minimum(tile[c], load_like(tile[c], caps, r)))
+                        squares = to_dtype_of(result, minimum(tile[c], load_like(tile[c], caps, r)))
                         result[first + c] += total(squares * load_like(squares, weights, r))
     return result
 

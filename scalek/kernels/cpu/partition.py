@@ -5,20 +5,24 @@ partitions than Lloyd's method, in fewer rounds. A round finds every row's best 
 with the dense tile, then sweeps a few times over the rows that are close to moving.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from scalek.kernels.block import Host
+from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu import screened
 from scalek.kernels.cpu.jit import helper, inlined, kernel
 from scalek.kernels.cpu.nearest import SPARE, compare_clusters, nearest_two
-from scalek.kernels.cpu.simd import VECTOR_BYTES, fma, lanes_of, load, load_like, scratch, store
-from scalek.kernels.cpu.staging import pack, squared_distance
+from scalek.kernels.cpu.screening import screen_of
+from scalek.kernels.cpu.simd import fma, lanes_of, load, load_like, scratch, store
+from scalek.kernels.cpu.staging import pack, padded, source_of, squared_distance
 from scalek.kernels.cpu.tiles import WIDE_PANELS
 from scalek.kernels.records import Neighbours
 
 _CLOSE = 1.15  # Rows are tried if moving them would cost at most this many times what it saves.
-_SWEEPS = 4
+_SWEEPS, _MOST_ROUNDS = 4, 100
 
 
 class Sample(NamedTuple):
@@ -30,12 +34,9 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, points: Host, weights: Host) -> "Sample":
-        n_rows, lanes = len(points), VECTOR_BYTES // points.itemsize
-        rows = np.zeros((n_rows + SPARE, -(-points.shape[1] // lanes) * lanes), points.dtype)
-        rows[:n_rows, : points.shape[1]] = points
-        return cls(
-            rows[:n_rows], _packed(rows, -(-n_rows // SPARE) * SPARE, points.shape[1]), weights
-        )
+        rows = padded(points, points.dtype, len(points) + SPARE)
+        panels = _packed(rows, -(-len(points) // SPARE) * SPARE, points.shape[1])
+        return cls(rows[: len(points)], panels, weights)
 
 
 class Partition(NamedTuple):
@@ -52,14 +53,57 @@ class Partition(NamedTuple):
 
     @classmethod
     def around(cls, centers: Host, sample: Sample) -> "Partition":
-        """Room for clusters around padded `centers`, which `assign` and `recenter` fill."""
-        k, n = len(centers), len(sample.rows) + SPARE
-        own, other = np.empty((2, n), centers.dtype)
-        labels, cluster = np.empty((2, n), np.int32)
-        terms = np.zeros((2, k), centers.dtype)
-        return cls(
-            centers, np.zeros(centers.shape), np.zeros(k), terms, labels, own, other, cluster
-        )
+        """Room for clusters around padded `centers`, which `settle` fills."""
+        k, n, dtype = len(centers), len(sample.rows) + SPARE, centers.dtype
+        totals = np.zeros(centers.shape), np.zeros(k), np.zeros((2, k), dtype)
+        found = np.empty(n, dtype), np.empty(n, dtype), np.empty(n, np.int32)
+        return cls(centers, *totals, np.empty(n, np.int32), *found)
+
+
+def settle_by(
+    over_rows: Callable[[Callable[[int, int], None]], None],
+    sample: Sample,
+    partition: Partition,
+    least_gain: float,
+) -> tuple[float, int]:
+    """`settle`, where `over_rows` runs a task on spans of rows that start at multiples of 64."""
+    over_rows(_assigning(sample, partition))
+    _recenter(sample, partition)
+    n_passes, moved = 1, True
+    while moved and n_passes <= _MOST_ROUNDS:
+        over_rows(_comparing(sample, partition))
+        (sse, moved), n_passes = _transfer(sample, partition, least_gain), n_passes + 1
+    return sse, n_passes
+
+
+@kernel
+def settle(sample: Sample, partition: Partition, least_gain: float) -> tuple[float, int]:
+    """Move rows between clusters until a round lowers the SSE by less than a share `least_gain`.
+
+    Returns the SSE, and how many passes over the rows it took.
+    """
+    start, stop = np.intp(0), len(sample.rows)
+    _assign(sample, partition, start, stop)
+    _recenter(sample, partition)
+    n_passes, moved = 1, True
+    while moved and n_passes <= _MOST_ROUNDS:
+        _compare(sample, partition, start, stop)
+        (sse, moved), n_passes = _transfer(sample, partition, least_gain), n_passes + 1
+    return sse, n_passes
+
+
+def _assigning(sample: Sample, partition: Partition) -> Callable[[int, int], None]:
+    if (screen := screen_of(partition.centers, sample.rows.dtype)) is None:
+        return partial(_assign, sample, partition)
+    found = screened.NONE_BARRED, partition.own, partition.labels, partition.own
+    return partial(screened.nearest, source_of(Block.of_points(sample.rows)), screen, *found)
+
+
+def _comparing(sample: Sample, partition: Partition) -> Callable[[int, int], None]:
+    if (screen := screen_of(partition.centers, sample.rows.dtype, partition.terms[0])) is None:
+        return partial(_compare, sample, partition)
+    found = partition.labels, partition.own, partition.cluster, partition.other
+    return partial(screened.nearest, source_of(Block.of_points(sample.rows)), screen, *found)
 
 
 @kernel
@@ -70,30 +114,24 @@ def _packed(rows: Host, count: int, n_features: int) -> Host:
 
 
 @kernel
-def assign(start: int, stop: int, panels: Host, centers: Host, labels: Host) -> None:
-    """Label the rows from `start`, a multiple of 64, with their nearest centres."""
-    for row in range(start, stop, WIDE_PANELS * lanes_of(centers)):
-        store(labels, row, nearest_two(centers, panels, row // lanes_of(centers))[0])
+def _assign(sample: Sample, partition: Partition, start: int, stop: int) -> None:
+    """Label some rows with their nearest centres."""
+    centers, lanes = partition.centers, lanes_of(partition.centers)
+    for row in range(start, stop, WIDE_PANELS * lanes):
+        store(partition.labels, row, nearest_two(centers, sample.panels, row // lanes)[0])
 
 
 @kernel
-def compare(start: int, stop: int, sample: Sample, partition: Partition) -> None:
-    """Find the cheapest other cluster for the rows from `start`, a multiple of 64."""
-    centers, terms, panels, labels = (
-        partition.centers,
-        partition.terms,
-        sample.panels,
-        partition.labels,
-    )
-    found = Neighbours(partition.own, partition.other, partition.cluster)
-    for row in range(start, stop, WIDE_PANELS * lanes_of(centers)):
-        compare_clusters(
-            centers, terms, False, panels, row // lanes_of(centers), labels, row, found
-        )
+def _compare(sample: Sample, partition: Partition, start: int, stop: int) -> None:
+    """Find the cheapest other cluster for some rows."""
+    centers, terms, labels = partition.centers, partition.terms, partition.labels
+    found, lanes = Neighbours(partition.own, partition.other, partition.cluster), lanes_of(centers)
+    for row in range(start, stop, WIDE_PANELS * lanes):
+        compare_clusters(centers, terms, False, sample.panels, row // lanes, labels, row, found)
 
 
 @kernel
-def recenter(sample: Sample, partition: Partition) -> None:
+def _recenter(sample: Sample, partition: Partition) -> None:
     """Put each centre at the mean of its rows. The weights must average 1."""
     for row in range(len(sample.rows)):
         _add(sample, partition, row, partition.labels[row], sample.weights[row])
@@ -102,7 +140,7 @@ def recenter(sample: Sample, partition: Partition) -> None:
 
 
 @kernel
-def transfer(sample: Sample, partition: Partition, least_gain: float) -> tuple[float, bool]:
+def _transfer(sample: Sample, partition: Partition, least_gain: float) -> tuple[float, bool]:
     """Make the moves that lower the SSE, and turn `own` and `other` into plain squared distances.
 
     Returns the new SSE, and whether it fell by more than a share `least_gain`.
@@ -126,22 +164,15 @@ def transfer(sample: Sample, partition: Partition, least_gain: float) -> tuple[f
         before = gain
         for i in range(n_close):
             row = close[i]
-            source, target, weight = (
-                np.uintp(labels[row]),
-                np.uintp(others[row]),
-                sample.weights[row],
-            )
+            source, target = np.uintp(labels[row]), np.uintp(others[row])
+            weight = sample.weights[row]
             left, joined = sizes[source] - weight, sizes[target] + weight
             saved = squared_distance(rows, row, centers, source) * sizes[source] * joined
             spent = squared_distance(rows, row, centers, target) * sizes[target] * left
             if spent < saved * (1 - 1e-6) and left > 1e-9 * weight:
                 gain += weight * (saved - spent) / (left * joined)
-                labels[row], others[row], own[row], other[row] = (
-                    target,
-                    source,
-                    other[row],
-                    own[row],
-                )
+                labels[row], others[row] = target, source
+                own[row], other[row] = other[row], own[row]
                 _shift(sample, partition, row, source, -weight)
                 _shift(sample, partition, row, target, weight)
         if gain - before <= least_gain * sse:

@@ -2,7 +2,7 @@
 
 A vector is 64 bytes on every machine: 16 float32 or 8 float64. LLVM maps it to one AVX-512
 register, two AVX2 ones or four NEON ones, so a kernel is written once and adds its numbers in
-the same order everywhere. Vectors take ``+ - * < == >``, and a scalar operand fills all lanes.
+the same order everywhere. Vectors take ``+ - * < <= == >``, and a scalar operand fills all lanes.
 """
 
 import operator
@@ -175,6 +175,7 @@ _define_operator(operator.add, "fadd")
 _define_operator(operator.sub, "fsub")
 _define_operator(operator.mul, "fmul")
 _define_operator(operator.lt, "<")
+_define_operator(operator.le, "<=")
 _define_operator(operator.eq, "==")
 _define_operator(operator.gt, ">")
 
@@ -208,9 +209,17 @@ def store(e: Emitter, array: Value, index: Value, vector: Value) -> None:
     e.write(address, e.convert(vector, e.types[2].dtype, e.types[0].dtype))
 
 
-@operation(lambda vector: Vector(types.float64, vector.lanes))
-def to_float64(e: Emitter, vector: Value) -> Value:
-    return e.convert(vector, e.types[0].dtype, types.float64)
+@operation(lambda array, vector: Vector(array.dtype, vector.lanes))
+def to_dtype_of(e: Emitter, array: Value, vector: Value) -> Value:
+    return e.convert(vector, e.types[1].dtype, e.result.dtype)
+
+
+@operation(lambda array, index, vector: types.void)
+def store_bytes(e: Emitter, array: Value, index: Value, vector: Value) -> None:
+    """Write whole numbers from -128 to 127 as a byte each, whatever the array's dtype."""
+    words = e.convert(vector, e.types[2].dtype, types.int32)
+    narrow = e.builder.trunc(words, ir.VectorType(ir.IntType(8), words.type.count))
+    e.write(e.address(0, array, e.integers(1, index)), narrow)
 
 
 @operation(lambda array, scalar: vector_of(array.dtype))
@@ -251,6 +260,11 @@ def fma(e: Emitter, *values: Value) -> Value:
 @operation(lambda vector: vector)
 def sqrt(e: Emitter, vector: Value) -> Value:
     return e.call("sqrt", vector)
+
+
+@operation(lambda vector: vector)
+def rounded(e: Emitter, vector: Value) -> Value:
+    return e.call("rint", vector)
 
 
 @operation(lambda vector: vector.dtype)

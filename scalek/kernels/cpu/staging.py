@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from scalek.kernels.block import Block, Host
-from scalek.kernels.cpu.jit import helper, inlined, kernel
+from scalek.kernels.cpu.jit import allocator, helper, inlined, kernel
 from scalek.kernels.cpu.simd import (
     VECTOR_BYTES,
     Emitter,
@@ -24,13 +24,14 @@ from scalek.kernels.cpu.simd import (
     lanes_of,
     load,
     operation,
+    scratch,
     splat,
     store,
     total,
     vector_of,
     where,
 )
-from scalek.kernels.cpu.tiles import transpose, transposed
+from scalek.kernels.cpu.tiles import WIDE_PANELS, transpose, transposed
 
 NO_WEIGHTS = np.empty(0)
 _HALF = np.dtype([("bits", np.uint16)])  # Numba has no float16, so it travels as a record.
@@ -51,6 +52,14 @@ class Source(NamedTuple):
     centred: bool
     unit: bool
     weights: Host
+
+
+class Buffers(NamedTuple):
+    """Room for the rows of some wide tiles."""
+
+    picks: Host
+    rows: Host
+    panels: Host
 
 
 def source_of(block: Block) -> Source:
@@ -75,11 +84,11 @@ def _element(dtype: np.dtype) -> Host:
     return np.empty(0, {"e": _HALF, "?": np.uint8}.get(dtype.char, dtype))
 
 
-def padded(rows: Host, dtype: np.dtype) -> Host:
-    """A copy of `rows` with zeros added to make whole vectors."""
+def padded(rows: Host, dtype: np.dtype, length: int = 0) -> Host:
+    """A copy of `rows` with zeros added to make whole vectors, and at least `length` rows."""
     lanes = VECTOR_BYTES // dtype.itemsize
-    result = np.zeros((len(rows), -(-rows.shape[1] // lanes) * lanes), dtype)
-    result[:, : rows.shape[1]] = rows
+    result = np.zeros((max(len(rows), length), -(-rows.shape[1] // lanes) * lanes), dtype)
+    result[: len(rows), : rows.shape[1]] = rows
     return result
 
 
@@ -166,6 +175,14 @@ def staged_length(source: Source, multiple: int) -> int:
     """How many rows to stage at once: within L1, unless one `multiple` of them is more."""
     times = _STAGED_BYTES // (multiple * source.shift.nbytes)
     return multiple * times if times else multiple
+
+
+@allocator
+def buffers_for(source: Source) -> Buffers:
+    like, lanes = source.shift, lanes_of(source.shift)
+    length = staged_length(source, WIDE_PANELS * lanes)
+    panels = scratch(like, (length // lanes, source.n_features, lanes))
+    return Buffers(scratch(np.intp, length), scratch(like, (length, len(like))), panels)
 
 
 @inlined
@@ -292,6 +309,14 @@ def pack(rows: Host, count: int, panels: Host) -> None:
     for panel in range((count + lanes - 1) // lanes):
         for j in range(0, panels.shape[1], lanes):
             transpose(rows, (panel * lanes, j), panels, (panel, j))
+
+
+@inlined
+def pack_from(source: Source, start: int, buffers: Buffers) -> int:
+    """`stage_from`, then `pack`."""
+    count = stage_from(source, start, buffers.picks, buffers.rows)
+    pack(buffers.rows, count, buffers.panels)
+    return count
 
 
 @inlined

@@ -17,17 +17,18 @@ from numba.core import cgutils
 
 from scalek.kernels.cpu.simd import Emitter, Value, operation, vector_of
 
+_FEATURES = (
+    llvmlite.binding.get_host_cpu_features().flatten()
+    if config.CPU_FEATURES is None
+    else config.CPU_FEATURES
+).split(",")
+MULTIPLIES_BYTES = "+avx512vnni" in _FEATURES
+
 
 def instruction_set() -> tuple[str, int]:
     """What Numba compiles for, and the bits in one of its vector registers."""
-    features = config.CPU_FEATURES
-    if features is None:
-        features = llvmlite.binding.get_host_cpu_features().flatten()
     known = {"+avx512f": ("AVX-512", 512), "+avx2": ("AVX2", 256), "+neon": ("NEON", 128)}
-    return next(
-        (found for flag, found in known.items() if flag in features.split(",")),
-        ("a generic CPU", 128),
-    )
+    return next((known[flag] for flag in known if flag in _FEATURES), ("a generic CPU", 128))
 
 
 # The registers of AVX-512 hold 32 of our vectors, and those of AVX2 and NEON 8.
@@ -52,6 +53,15 @@ def _absolute_difference(e: Emitter, x: Value, y: Value, running: Value) -> Valu
 
 def _product(e: Emitter, x: Value, y: Value, running: Value) -> Value:
     return e.call("fmuladd", x, y, running)
+
+
+def _byte_products(e: Emitter, x: Value, y: Value, running: Value) -> Value:
+    """Each lane holds four bytes: signed in `x`, and unsigned in `y`."""
+    kind = ir.FunctionType(running.type, [running.type] * 3)
+    function = cgutils.get_or_insert_function(
+        e.builder.module, kind, "llvm.x86.avx512.vpdpbusd.512"
+    )
+    return e.builder.call(function, [running, y, x])
 
 
 def _tile(term: Term, width: int) -> Value:
@@ -89,6 +99,7 @@ wide_manhattan = _tile(_absolute_difference, WIDE_PANELS)
 tall_squares = _tile(_squared_difference, 1)
 tall_manhattan = _tile(_absolute_difference, 1)
 tall_products = _tile(_product, 1)
+tall_bytes = _tile(_byte_products, 1)  # Only where `MULTIPLIES_BYTES`.
 
 
 def _clamped_range(e: Emitter, first: Value, stop: Value) -> list[Value]:
