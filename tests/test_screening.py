@@ -15,7 +15,7 @@ from tests.naive import mixture
 pytestmark = pytest.mark.skipif(not tiles.MULTIPLIES_BYTES, reason="needs AVX-512 VNNI")
 
 SIFT = numba.njit(lambda sieve, rows: screening.sift(sieve, rows, 0, len(rows)))
-N, D, K = 1500, 171, 101
+N, D, K = 2000, 259, 165
 RNG = np.random.default_rng(0)
 BASE = mixture(N, D, 2 * K, spread=0.7)[0]
 DATA = {
@@ -29,10 +29,9 @@ DATA = {
 }
 
 
-@pytest.fixture(params=[(name, "f4") for name in DATA] + [("near ties", "f8")], ids=str)
+@pytest.fixture(params=DATA)
 def X(request):
-    name, dtype = request.param
-    X = DATA[name].astype(dtype)
+    X = DATA[request.param].astype("f4")
     assert screening.screen_of(X[:K], X.dtype) is not None
     return X
 
@@ -58,7 +57,9 @@ def test_bounds_are_below_the_distances_and_close(X):
     assert np.median(squares - sieve.costs[:, :K]) < 0.1 * np.median(squares)
 
 
-def test_nearest_and_potentials(X, both):
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_nearest_and_potentials(X, both, dtype):
+    X = X.astype(dtype)
     block = Block.of_points(X, RNG.random(N))
     centers = np.concatenate([X[:K], X[:3]])
     ours, theirs = both(lambda: block.kernels.nearest(block, centers))

@@ -8,6 +8,7 @@ Hartigan's method, and after failures the choices grow more random (`heat`).
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -33,6 +34,8 @@ _THREAD_WORK = 4 * 10**7
 _SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER = 8192, 24
 _RIVALS, _RIVAL_CLUSTERS = 4, 64  # With more clusters, a sample's errors average out.
 _ROUGH, _FINE = 2e-3, 2e-4  # Settling ends when a round gains less than such a share of the SSE.
+_CONFIRMATIONS = 8  # The search ends once it has come back to its best result so often:
+_SMOOTH_ROWS = 1500  # in a row, with fewer rows than this, which make many near-equal optima.
 _SHALLOW = 8  # How many centres a step moves, once moving more has stopped paying.
 _SETBACK = 0.08  # The search may go on from a result this share of a cluster's error worse.
 
@@ -78,9 +81,29 @@ def _distinct(states: list[_State], n_rows: int) -> list[_State]:
     return kept
 
 
-def _patience(n_clusters: int) -> int:
-    """How many steps in a row may fail."""
-    return min(10 * n_clusters - 10, 20 + 6 * n_clusters)
+@dataclass
+class _Patience:
+    """Counts the steps since the best result, to say when to give up."""
+
+    n_clusters: int
+    n_rows: int
+    failures: int = 0
+    returns: int = 0  # Failures that led back to the best result,
+    streak: int = 0  # and how many of those came last.
+
+    def note(self, sse: float, best: float) -> None:
+        if sse < best * (1 - _FINE):
+            self.failures = self.returns = self.streak = 0
+            return
+        returned = sse < best * (1 + 2 * _FINE)
+        self.failures, self.returns = self.failures + 1, self.returns + returned
+        self.streak = self.streak + 1 if returned else 0
+
+    @property
+    def spent(self) -> bool:
+        confirmations = self.returns if self.n_rows >= _SMOOTH_ROWS else self.streak
+        most_failures = min(10 * self.n_clusters - 10, 20 + 6 * self.n_clusters)
+        return confirmations >= _CONFIRMATIONS or self.failures >= most_failures
 
 
 class _Search:
@@ -96,15 +119,16 @@ class _Search:
         """The best few results that differ, best first."""
         n_clusters = len(seeds)
         current = self._settle(padded(seeds, seeds.dtype), _ROUGH)
-        found, depth, failures = [current], max(2, n_clusters // 8), 0
-        while self.effort > 0 and failures < _patience(n_clusters) and found[0].sse > 0:
-            heat = min(failures / 2, 2) * self.rng.random()
+        found, depth = [current], max(2, n_clusters // 8)
+        patience = _Patience(n_clusters, self.n_rows)
+        while self.effort > 0 and not patience.spent and found[0].sse > 0:
+            heat = min(patience.failures / 2, 2) * self.rng.random()
             grown = self._settle(self._add(current.partition, depth, heat), _ROUGH)
             trial = self._settle(self._drop(grown.partition, n_clusters, heat / 3), _FINE)
-            failures = 0 if trial.sse < found[0].sse * (1 - _FINE) else failures + 1
-            if failures and depth > _SHALLOW:
+            patience.note(trial.sse, found[0].sse)
+            if patience.failures and depth > _SHALLOW:
                 depth //= 2
-            elif failures:
+            elif patience.failures:
                 depth = int(self.rng.integers(min(_SHALLOW, n_clusters))) + 1
             found = _distinct([*found, trial], self.n_rows)[:n_kept]
             if trial.sse < found[0].sse * (1 + _SETBACK / n_clusters):

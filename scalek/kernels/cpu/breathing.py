@@ -57,7 +57,8 @@ def drop_centers(sample: Sample, partition: Partition, noise: Host, result: Host
         c = _take_least(uses)
         heir, least = c, np.inf
         for other in range(len(centers)):
-            if other != c and (square := squared_distance(centers, c, centers, other)) < least:
+            square = squared_distance(centers, c, centers, other)
+            if other != c and square < least:
                 heir, least = other, square
         dropped[c], uses[heir] = 1, np.inf
     count = 0

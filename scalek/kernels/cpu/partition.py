@@ -13,7 +13,7 @@ import numpy as np
 
 from scalek.kernels.block import Block, Host
 from scalek.kernels.cpu import screened
-from scalek.kernels.cpu.jit import helper, inlined, kernel
+from scalek.kernels.cpu.jit import inlined, kernel
 from scalek.kernels.cpu.nearest import SPARE, compare_clusters, nearest_two
 from scalek.kernels.cpu.screening import screen_of
 from scalek.kernels.cpu.simd import fma, lanes_of, load, load_like, scratch, store
@@ -180,7 +180,7 @@ def _transfer(sample: Sample, partition: Partition, least_gain: float) -> tuple[
     return sse - gain, gain > least_gain * sse
 
 
-@helper
+@inlined
 def _shift(sample: Sample, partition: Partition, row: int, cluster: int, weight: float) -> None:
     _add(sample, partition, row, cluster, weight)
     _refresh(partition, cluster)

@@ -34,8 +34,9 @@ from scalek.kernels.cpu.tiles import MULTIPLIES_BYTES, TALL_ROWS, tall_bytes, ta
 
 SCREENED_ROWS = 2 * TALL_ROWS
 _PANEL = 16  # Centres
-_LEAST_CENTERS, _LEAST_TERMS = 48, 16_384  # With fewer, rounding a row costs what it saves.
-_FEATURES = range(32, 2**14)  # With more, a sum of products could overflow.
+# Rounding a row costs as much as some centres, and sorting out a centre as much as some features.
+_SPENT_CENTERS, _SPENT_FEATURES, _LEAST_SAVED_BYTES = 32, 48, 100_000
+_MOST_FEATURES = 2**14  # With more, a sum of products could overflow.
 _MOST_CONFUSED = 0.08  # The share of pairs of centres that bytes may fail to tell apart.
 _STEP, _SQUARE, _ERROR, _SUM, _LENGTH = range(5)  # What is noted of a rounded row.
 
@@ -67,8 +68,8 @@ def screen_of(
 ) -> Screen | None:
     """None where plain tiles would be as fast. That depends on the centres alone."""
     n_centers, n_features = centers.shape
-    pays = n_centers >= _LEAST_CENTERS and centers.size * dtype.itemsize >= 4 * _LEAST_TERMS
-    if not (MULTIPLIES_BYTES and pays and n_features in _FEATURES):
+    saved = max(0, n_centers - _SPENT_CENTERS) * (n_features - _SPENT_FEATURES) * dtype.itemsize
+    if not MULTIPLIES_BYTES or saved < _LEAST_SAVED_BYTES or n_features > _MOST_FEATURES:
         return None
     centers, n_panels = padded(centers, dtype), -(-n_centers // _PANEL)
     all_factors = np.ones(n_panels * _PANEL, dtype)
@@ -128,7 +129,7 @@ def sift(sieve: Sieve, rows: Host, first: int, stop: int) -> int:
     return count
 
 
-@helper
+@inlined
 def round_row(sieve: Sieve, rows: Host, r: int, i: int) -> None:
     """Make staged row `r` the sieve's row `i`."""
     screen, lanes, notes = sieve.screen, lanes_of(rows), sieve.notes
@@ -172,7 +173,7 @@ def bound_costs(sieve: Sieve, count: int) -> None:
                 store(costs, (i, c), fma(most, -2, squares + ours[i, _SQUARE]) * factors)
 
 
-@helper
+@inlined
 def cheapest(sieve: Sieve, rows: Host, r: int, i: int) -> tuple[int, float]:
     """The centre and its cost for staged row `r`, which is the sieve's row `i`.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from scalek.kernels.block import Block, Host
-from scalek.kernels.cpu.jit import helper, kernel
+from scalek.kernels.cpu.jit import helper, inlined, kernel
 from scalek.kernels.cpu.simd import (
     fma,
     lanes_of,
@@ -93,7 +93,7 @@ def _relative_weights(source: Source, picks: Host, count: int, weights: Host) ->
     return unit
 
 
-@helper
+@inlined
 def _sum_tiles(
     pairing: Pairing,
     askers: Host,
