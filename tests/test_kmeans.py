@@ -58,7 +58,7 @@ def test_says_when_it_has_not_converged():
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8", "u1"])
-@pytest.mark.parametrize(("d", "k", "n_groups"), [(3, 20, 1), (50, 70, 5), (48, 500, 16)])
+@pytest.mark.parametrize(("d", "k", "n_groups"), [(3, 20, 1), (200, 70, 5), (48, 500, 16)])
 def test_bounds_change_no_bit(monkeypatch, dtype, d, k, n_groups):
     X, _ = mixture(6000, d, k, spread=0.7)
     X = (

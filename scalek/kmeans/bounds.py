@@ -10,7 +10,8 @@ from scalek.kernels.records import Travel
 from scalek.settings import current
 
 _LEAST_WORK = 10**6  # Below this many multiplications a pass, bookkeeping costs more.
-_LEAST_FEATURES = 48  # With fewer, a row is cheaper to compare with every centre than by groups.
+_LEAST_FEATURES = 48  # With fewer, a row is cheaper to compare with every centre than by groups,
+_LEAST_VALUES = 14_000  # and so it is where the centres hold fewer values than this.
 
 
 def start_travel(points: Points, centers: Host) -> Travel | None:
@@ -22,7 +23,7 @@ def start_travel(points: Points, centers: Host) -> Travel | None:
     ):
         return None
     size = 64 // itemsize  # A group is a whole number of vectors.
-    most = n_features // 2 if n_features >= _LEAST_FEATURES else 1
+    most = n_features // 2 if n_features >= _LEAST_FEATURES and centers.size >= _LEAST_VALUES else 1
     while True:
         n_groups = math.ceil(n_clusters / size)
         n_bytes = points.n_rows * (n_groups + (n_groups > 1)) * itemsize
