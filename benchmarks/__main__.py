@@ -14,6 +14,7 @@ SUITES = {
     "large": ["memmap", "zarr", "cluster", "scheduler", "huge"],
     "interfaces": ["containers", "csv", "startup"],
     "breadth": ["calls", "shapes", "pruning_peer"],
+    "limits": ["shares", "growth"],
 }
 SLOWING = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # Where set, these hold the peers back.
 

@@ -36,6 +36,7 @@ from scalek.kernels.cpu.tiles import WIDE_PANELS, transpose, transposed
 NO_WEIGHTS = np.empty(0)
 _HALF = np.dtype([("bits", np.uint16)])  # Numba has no float16, so it travels as a record.
 _STAGED_BYTES = 4 * 1024
+_ROWS_AHEAD, _COLUMN_AHEAD = 4096, 256  # Bytes that memory is asked for before they are read.
 
 
 class Source(NamedTuple):
@@ -150,24 +151,25 @@ def _read_square(
     columns = []
     for j in map(cgutils.intp_t, range(lanes)):
         real = builder.icmp_signed("<", j, n_left)
-        values = _read(
-            e, builder.select(real, builder.add(address, builder.mul(j, step)), address), lanes
-        )
+        start = builder.select(real, builder.add(address, builder.mul(j, step)), address)
+        _fetch(e, builder.add(start, cgutils.intp_t(_COLUMN_AHEAD)))
+        values = _read(e, start, lanes)
         columns.append(builder.select(real, values, ir.Constant(values.type, None)))
     row, column = e.integers(2, index)
     for r, vector in enumerate(transposed(e, columns)):
         e.write(e.address(1, rows, [builder.add(row, cgutils.intp_t(r)), column]), vector)
 
 
-@operation(lambda address: types.void)
-def _prefetch(e: Emitter, address: Value) -> None:
+def _fetch(e: Emitter, address: Value) -> None:
+    """Any address is safe to ask for."""
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
     function = cgutils.get_or_insert_function(e.builder.module, kind, "llvm.prefetch.p0")
     to_read, into_every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
-    e.builder.call(
-        function,
-        [e.builder.inttoptr(address, cgutils.voidptr_t), to_read, into_every_cache, as_data],
-    )
+    pointer = e.builder.inttoptr(address, cgutils.voidptr_t)
+    e.builder.call(function, [pointer, to_read, into_every_cache, as_data])
+
+
+_prefetch = operation(lambda address: types.void)(_fetch)
 
 
 @helper
@@ -201,9 +203,8 @@ def stage(source: Source, picks: Host, count: int, rows: Host) -> None:
         vectorised = _stage_squares(source, picks, count, rows)
     for j in range(source.n_features if vectorised < count else 0):
         for r in range(vectorised, count):
-            value = _read_number(
-                element, rows, source.address + picks[r] * source.row_stride + j * step
-            )
+            address = source.address + picks[r] * source.row_stride + j * step
+            value = _read_number(element, rows, address)
             rows[np.uintp(r), np.uintp(j)] = (value - shift[np.uintp(j)]) * factor[np.uintp(j)]
     if source.unit:
         _project(rows, count, source.n_features, source.centred)
@@ -220,14 +221,17 @@ def _stage_vectors(source: Source, picks: Host, count: int, rows: Host) -> int:
     last_shift, last_factor = load(shift, last), load(factor, last)
     highest_row = (source.n_rows - 1) * stride if stride > 0 else 0
     limit = highest_row - (len(shift) - source.n_features) * size
+    ahead = _ROWS_AHEAD if count and picks[count - 1] - picks[0] < 2 * count else 0
     for r in range(count):
         offset = picks[np.uintp(r)] * stride
         if offset > limit:
             return r
         if last:
             for j in range(0, last, lanes):
+                _prefetch(address + offset + j * size + ahead)
                 values = _read_vector(element, rows, address + offset + j * size)
                 store(rows, (r, j), (values - load(shift, j)) * load(factor, j))
+        _prefetch(address + offset + last * size + ahead)
         values = _read_vector(element, rows, address + offset + last * size)
         store(rows, (r, last), where(wanted, (values - last_shift) * last_factor, 0))
     return count
@@ -239,21 +243,12 @@ def _stage_squares(source: Source, picks: Host, count: int, rows: Host) -> int:
     lanes, adjacent = lanes_of(rows), 0
     while adjacent < count and picks[np.uintp(adjacent)] == picks[0] + adjacent:
         adjacent += 1
-    done = adjacent - adjacent % lanes
+    done, step = adjacent - adjacent % lanes, source.feature_stride
     for j in range(0, source.n_features, lanes):
         shift, factor = load(source.shift, j), load(source.factor, j)
         for first in range(0, done, lanes):
-            address = (
-                source.address + (picks[0] + first) * source.row_stride + j * source.feature_stride
-            )
-            _read_square(
-                source.element,
-                rows,
-                (first, j),
-                address,
-                source.feature_stride,
-                source.n_features - j,
-            )
+            address = source.address + (picks[0] + first) * source.row_stride + j * step
+            _read_square(source.element, rows, (first, j), address, step, source.n_features - j)
             for r in range(first, first + lanes):
                 store(rows, (r, j), (load(rows, (r, j)) - shift) * factor)
     return done
@@ -271,9 +266,8 @@ def _project(rows: Host, count: int, n_features: int, centred: bool) -> None:
             sums = sums + where(lane_numbers(rows) < n_features - j, load(rows, (r, j)) - pivot, 0)
         mean = total(sums) / n_features
         for j in range(0, n_features, lanes):
-            values = where(
-                lane_numbers(rows) < n_features - j, load(rows, (r, j)) - pivot - mean, 0
-            )
+            wanted = lane_numbers(rows) < n_features - j
+            values = where(wanted, load(rows, (r, j)) - pivot - mean, 0)
             squares = fma(values, values, squares)
             store(rows, (r, j), values)
         scale = 1 / np.sqrt(total(squares))
