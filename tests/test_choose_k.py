@@ -78,6 +78,10 @@ def test_estimates_ties_and_extra_effort_for_them():
 
 
 def test_says_when_the_best_is_at_the_edge_and_criteria_disagree():
+    two = mixture(600, 5, 2, spread=20)[0]
+    assert "can test for a single cluster" in repr(choose_k(two, [1, 2, 3]))
+    assert "3 is the smallest k tried" in repr(choose_k(two, [3, 9]))
+    assert "Only k = 3 was tried" in repr(choose_k(two, 3))
     assert "largest k tried" in repr(choose_k(mixture(600, 5, 9, spread=20)[0], [2, 3, 4]))
     X = np.array([0, 10, 100, 110])[np.arange(600) % 4, None] + BLOBS[:, :1] % 1 * 6
     assert "Other criteria disagree: 4 by" in repr(choose_k(X, range(2, 7)))

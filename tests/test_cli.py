@@ -202,6 +202,15 @@ def test_hostile_names_stay_text(capsys, table):
     assert page.count("data:image/png") == 4
 
 
+def test_a_report_leads_with_the_hint_and_holds_no_password(capsys, table):
+    url = "memory://me:secret@host/wide.csv"
+    table.assign(x=table["x"] * 100).to_csv(url)
+    assert main(["fit", url, "-k", "2", "--report", "report.html"]) == 0
+    page = Path("report.html").read_text()
+    assert ("secret" in page, "memory://host/wide.csv" in page) == (False, True)
+    assert page.index("Try --scale standard") < page.index("<img")
+
+
 def test_landsat_gives_a_label_map(scalek, reference):
     scalek(f"fit {reference}/gridded/RGB.byte.tif -k 5 --labels map.tif --report report.html")
     image, labels = (

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from pytest import approx
@@ -71,3 +72,17 @@ def test_new_figures():
         "x0",
     ]
     pyplot.close("all")
+
+
+@pytest.mark.parametrize(
+    ("coords", "aspect", "flipped"),
+    [
+        ({}, 1, True),
+        ({"y": [60.0, 30, 0], "x": [0.0, 30, 60, 90]}, 1, False),
+        ({"y": [0, 10, 500], "x": list("abcd")}, "auto", False),
+    ],
+)
+def test_a_map_keeps_its_shape_and_an_image_its_top(ax, coords, aspect, flipped):
+    plot.label_map(xr.DataArray(np.arange(-1, 11).reshape(3, 4), coords, ("y", "x")), ax)
+    assert (ax.get_aspect(), ax.yaxis_inverted()) == (aspect, flipped)
+    assert np.flatnonzero(ax.collections[0].get_array().mask).tolist() == [0]

@@ -1,9 +1,11 @@
 """The ``scalek`` command."""
 
+import gc
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from scalek.cli.arguments import parse
 
@@ -18,7 +20,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
                 warnings.simplefilter("ignore", category)  # These are for programmers.
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
-            from scalek.cli import commands  # Slow, so `--help` does without.
+            with _kept_for_good() if argv is None else nullcontext():
+                from scalek.cli import commands  # Slow, so `--help` does without.
 
             commands.run(arguments)
         sys.stdout.flush()
@@ -32,6 +35,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         _complain("error", error)
         return 1
     return 0
+
+
+@contextmanager
+def _kept_for_good() -> Iterator[None]:
+    """Spare the garbage collector the objects of imports, if the process is ours."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def printable(text: object) -> str:

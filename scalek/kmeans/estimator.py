@@ -148,14 +148,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             This model.
         """
         recipe, rng = self._recipe(), generator(self.random_state)
-        points = self._survey(
-            X, sample_weight, pilot=recipe.init_name == "auto" or checkpoint is not None
-        )
-        saved = (
-            None
-            if checkpoint is None
-            else Checkpoint(checkpoint, points, *saving.plain_settings(self))
-        )
+        pilot = recipe.init_name == "auto" or checkpoint is not None
+        points, saved = self._survey(X, sample_weight, pilot), None
+        if checkpoint is not None:
+            saved = Checkpoint(checkpoint, points, *saving.plain_settings(self))
         resumed = saved is not None and len(saved.states) == recipe.n_runs
         fit = best_fit(points, recipe, rng, None if resumed else recipe.sample(points, rng), saved)
         self._adopt(points, fit)
@@ -191,9 +187,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             In the input's kind. Omitted rows hold NaN.
         """
         table, centers = self._open(X, wide=True)
-        return table.per_row(
-            partial(assigning.distances, centers=centers), centers.dtype, "distance", len(centers)
-        )
+        task = partial(assigning.distances, centers=centers)
+        return table.per_row(task, centers.dtype, "distance", len(centers))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The negative of the inertia of `X`, so that higher is better."""
@@ -224,9 +219,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         points = survey(raw, replace(self._space, projection=None), self._space.projection)
         points = points.labelled_by(partial(assigning.codes, centers=centers), len(centers))
         rng = generator(self.random_state if random_state is None else random_state)
-        return estimate(
-            Labelled.measure(points, self._space.projection or "euclidean"), accuracy, rng
-        )
+        labelled = Labelled.measure(points, self._space.projection or "euclidean")
+        return estimate(labelled, accuracy, rng)
 
     def centers_to_xarray(self) -> Any:
         """The centres with the feature coordinates of the xarray object that was fitted.
@@ -259,9 +253,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def __getstate__(self) -> dict[str, Any]:
-        getattr(
-            self, "labels_", None
-        )  # The labels can be pickled, and the way to find them cannot.
+        getattr(self, "labels_", None)  # Labels can be pickled, and the way to find them cannot.
         return super().__getstate__()
 
     def __sklearn_tags__(self) -> Any:
@@ -273,6 +265,11 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
+
+    def _data_options(self) -> dict[str, Any]:
+        """The settings that every function of `X` takes."""
+        names = ("backend", "scale", "missing", "feature_dim")
+        return {name: getattr(self, name) for name in names}
 
     def _recipe(self) -> Recipe:
         return Recipe(self.n_clusters, self.init, self.n_init, self.max_iter, self.tol)
@@ -302,11 +299,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.feature_names_in_ = np.array(points.names, object)
         if find_labels is not None:
             self._find_labels = find_labels
-        self.n_features_in_, self._space, self._features = (
-            points.n_features,
-            points.space,
-            points.features,
-        )
+        self._space, self._features = points.space, points.features
+        self.n_features_in_ = points.n_features
         self.cluster_centers_, self.inertia_ = fit.centers, self._inertia(fit.sse)
         self.n_iter_, self.converged_, self.n_omitted_ = fit.n_iter, fit.converged, points.n_omitted
         return self
@@ -345,12 +339,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if (None if names is None else list(names)) != (None if fitted is None else list(fitted)):
             import pandas as pd
 
-            validate_data(
-                self,
-                pd.DataFrame(columns=names or range(table.n_features)),
-                reset=False,
-                skip_check_array=True,
-            )
+            empty = pd.DataFrame(columns=names or range(table.n_features))
+            validate_data(self, empty, reset=False, skip_check_array=True)
 
     def _points(self) -> Host:
         """The centres in the model's space."""

@@ -7,7 +7,7 @@ import numpy as np
 from scalek.data import Points
 from scalek.data.drawing import Rows, all_rows, draw
 from scalek.kernels.block import Block, Host
-from scalek.silhouette.estimate import Accuracy, estimate
+from scalek.silhouette.estimate import Accuracy, SilhouetteEstimate, estimate
 from scalek.silhouette.exact import Labelled
 from scalek.silhouette.streaming import against_all
 
@@ -22,7 +22,7 @@ class Bands(NamedTuple):
     labels: list[object]
     shares: Host
     widths: list[Host]
-    mean: float
+    mean: SilhouetteEstimate
 
 
 class Scatter(NamedTuple):
@@ -37,24 +37,16 @@ class Scatter(NamedTuple):
 
 def bands(data: Labelled, rng: np.random.Generator) -> Bands:
     points, clusters = data.points, data.clusters
-    rows = _some_rows(
-        points,
-        clusters.weights,
-        int(np.clip(_PAIRS // points.n_rows, _LEAST_ROWS, _MOST_ROWS)),
-        rng,
-    )
+    size = int(np.clip(_PAIRS // points.n_rows, _LEAST_ROWS, _MOST_ROWS))
+    rows = _some_rows(points, clusters.weights, size, rng)
     if data.widths_of is None:
         widths = clusters.widths(against_all(points, clusters, rows), rows.codes, rows.weights).s
     else:
         widths = data.widths_of(Block.of_points(rows.points, rows.weights, rows.codes)).s
-    present, mean = (
-        np.flatnonzero(clusters.counts),
-        estimate(data, Accuracy(tolerance=0.002), rng).score,
-    )
+    present = np.flatnonzero(clusters.counts)
+    labels, shares = points.classes[present].tolist(), clusters.shares("micro")[present]
     by_cluster = [np.sort(widths[rows.codes == code]) for code in present]
-    return Bands(
-        points.classes[present].tolist(), clusters.shares("micro")[present], by_cluster, mean
-    )
+    return Bands(labels, shares, by_cluster, estimate(data, Accuracy(tolerance=0.002), rng))
 
 
 def scatter(points: Points, rng: np.random.Generator) -> Scatter:
@@ -63,28 +55,26 @@ def scatter(points: Points, rng: np.random.Generator) -> Scatter:
     rows, present = _some_rows(points, moments.weights, _MOST_ROWS, rng), moments.counts > 0
     both, names = np.concatenate([rows.points, moments.means[present]]), points.feature_names
     if points.n_features > 2:
-        both -= points.summary.means
-        _, values, directions = np.linalg.svd(both[: len(rows.ids)], full_matrices=False)
-        directions = np.resize(directions, (2, points.n_features))
-        directions *= np.sign(directions[[0, 1], np.abs(directions).argmax(axis=1)])[:, None]
-        shares = np.append(values**2, 0) / ((values**2).sum() or 1)
-        both, names = (
-            both @ directions.T,
-            [f"Principal axis {i + 1} ({shares[i]:.0%} of the variance)" for i in (0, 1)],
-        )
+        both, names = _projected(both - points.summary.means, len(rows.ids))
     else:
         both = points.space.precise.restore(both)
     if points.n_features == 1:
         heights = np.append(rng.uniform(-1, 1, len(rows.ids)), np.zeros(present.sum()))
         both, names = np.column_stack([both, heights]), [*names, ""]
-    positions = (present.cumsum() - 1)[rows.codes]
-    return Scatter(
-        both[: len(positions)],
-        positions,
-        points.classes[present].tolist(),
-        both[len(positions) :],
-        names,
-    )
+    positions, (dots, means) = (present.cumsum() - 1)[rows.codes], np.split(both, [len(rows.ids)])
+    return Scatter(dots, positions, points.classes[present].tolist(), means, names)
+
+
+def _projected(centred: Host, n_rows: int) -> tuple[Host, list[str]]:
+    """On the two principal axes of the first `n_rows`, and names for those."""
+    from sklearn.utils.extmath import randomized_svd
+
+    _, values, directions = randomized_svd(centred[:n_rows], 2, n_iter=7, random_state=0)
+    directions = np.resize(directions, (2, centred.shape[1]))
+    directions *= np.sign(directions[[0, 1], np.abs(directions).argmax(axis=1)])[:, None]
+    shares = np.append(values**2, 0) / ((centred[:n_rows] ** 2).sum() or 1)
+    names = [f"Principal axis {i + 1} ({shares[i]:.0%} of the variance)" for i in (0, 1)]
+    return centred @ directions.T, names
 
 
 def _some_rows(points: Points, weights: Host, size: int, rng: np.random.Generator) -> Rows:

@@ -1,5 +1,7 @@
 """Scores against k."""
 
+from typing import Any
+
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
@@ -36,17 +38,9 @@ def scores(sweep: Sweep, ax: Axes | None = None) -> Axes:
     if name == "silhouette" and not table["silhouette_exact"][table[name].notna()].all():
         errors = (table["silhouette_high"] - table["silhouette_low"]) / 2
     title = name.replace("_", " ").capitalize()
-    ax.errorbar(
-        table.index, table[name], errors, color=colour(0), marker="o", capsize=4, label=title
-    )
-    if sweep.best_k is not None:
-        ax.axvline(
-            sweep.best_k,
-            color=colour(7),
-            linestyle="--",
-            linewidth=1,
-            label=f"Best k = {sweep.best_k}",
-        )
+    ax.errorbar(table.index, table[name], errors, fmt="o-", c=colour(0), capsize=4, label=title)
+    if (k := sweep.best_k) is not None:
+        ax.axvline(k, color=colour(7), linestyle="--", linewidth=1, label=f"Best k = {k}")
     ax.set_ylabel(title)
     ax.legend()
     return ax
@@ -81,14 +75,7 @@ def _draw_sse(sweep: Sweep, ax: Axes) -> None:
     inertia = sweep.table["inertia"]
     ax.plot(inertia.index, inertia, color=colour(1), marker="s", markersize=4, label="SSE")
     if (k := sweep.elbow_k) is not None and k in inertia.index:
-        ax.plot(
-            k,
-            inertia[k],
-            "o",
-            color=colour(5),
-            markersize=14,
-            fillstyle="none",
-            label=f"Elbow at {k}",
-        )
+        ring: dict[str, Any] = {"color": colour(5), "markersize": 14, "fillstyle": "none"}
+        ax.plot(k, inertia[k], "o", label=f"Elbow at {k}", **ring)
     ax.set_ylabel("SSE (inertia)")
     ax.set_ylim(bottom=0)

@@ -9,7 +9,7 @@ from matplotlib.colors import ListedColormap, to_rgb
 
 from scalek.data import open_table, survey
 from scalek.metrics import views
-from scalek.plot.style import PALETTE, axes, colour, literally, marker, short
+from scalek.plot.style import N_STYLES, PALETTE, axes, colour, dot_style, literally, short
 from scalek.randomness import Seed, generator
 from scalek.selection import Sweep
 from scalek.silhouette.api import prepare
@@ -41,16 +41,13 @@ def silhouette(
     found: Axes = axes(ax)
     heights = np.maximum(bands.shares, 0.3 / max(15, len(bands.shares)))
     starts = np.cumsum(heights + 0.15 / max(10, len(heights))) - heights
-    for position, (start, height, widths) in enumerate(
-        zip(starts, heights, bands.widths, strict=True)
-    ):
-        steps = np.linspace(start, start + height, len(widths) + 1)
-        found.stairs(
-            widths[::-1], steps, orientation="horizontal", fill=True, color=colour(position)
-        )
-    found.axvline(
-        bands.mean, color="black", linestyle="--", linewidth=1, label=f"Mean {bands.mean:.3f}"
-    )
+    for position, widths in enumerate(bands.widths):
+        steps = starts[position] + np.linspace(0, heights[position], len(widths) + 1)
+        shade = colour(position)
+        found.stairs(widths[::-1], steps, orientation="horizontal", fill=True, color=shade)
+    mean = bands.mean.score
+    legend = f"Mean {mean:.3f}" if bands.mean.exact else f"Mean about {mean:.2f}"
+    found.axvline(mean, color="black", linestyle="--", linewidth=1, label=legend)
     named = slice(len(heights) if len(heights) <= _MOST_NAMED else 0)
     found.set_yticks((starts + heights / 2)[named], map(short, bands.labels[named]), **literally())
     lowest = min(widths[0] for widths in bands.widths)
@@ -74,38 +71,26 @@ def clusters(
     """
     options.pop("metric", None)
     scale, weights = options.pop("scale", None), options.pop("sample_weight", None)
-    view = views.scatter(
-        survey(open_table(X, labels, weights=weights, **options), scale), generator(random_state)
-    )
+    points = survey(open_table(X, labels, weights=weights, **options), scale)
+    view = views.scatter(points, generator(random_state))
     found: Axes = axes(ax)
     size = float(np.clip(6000 / len(view.points), 4, 24))
-    for position in range(min(len(view.labels), 40)):  # Colours and markers repeat after 40.
-        x, y = view.points[view.positions % 40 == position].T
-        found.scatter(
-            x, y, size, color=colour(position), marker=marker(position), alpha=0.7, linewidths=0
-        )
+    for position in range(min(len(view.labels), N_STYLES)):
+        x, y = view.points[view.positions % N_STYLES == position].T
+        found.scatter(x, y, size, alpha=0.7, linewidths=0, **dot_style(position))
     for position, label in enumerate(view.labels if len(view.labels) <= _MOST_NAMED else ()):
-        shape = "circle" if len(str(label)) < 3 else "round"
-        badge = {
-            "boxstyle": f"{shape},pad=0.25",
-            "facecolor": "white",
-            "edgecolor": colour(position),
-            "linewidth": 1.5,
-        }
-        found.text(
-            view.means[position, 0],
-            view.means[position, 1],
-            short(label),
-            ha="center",
-            va="center",
-            bbox=badge,
-            **literally(),
-        )
+        _badge(found, view.means[position], short(label), colour(position))
     found.set_xlabel(short(view.axes[0]), **literally())
     found.set_ylabel(short(view.axes[1]), **literally())
     if not view.axes[1]:
         found.set_yticks([])
     return found
+
+
+def _badge(ax: Axes, place: Any, text: str, edge: str) -> None:
+    shape = "circle" if len(text) < 3 else "round"
+    box = {"boxstyle": f"{shape},pad=0.25", "facecolor": "white", "edgecolor": edge, "lw": 1.5}
+    ax.text(place[0], place[1], text, ha="center", va="center", bbox=box, **literally())
 
 
 def side_by_side(X: Any, labels: Any, ax: Any = None, **options: Any) -> Any:
@@ -139,10 +124,7 @@ def grid(X: Any, sweep: Sweep, ax: Any = None) -> Any:
             f"ax has {len(panels)} axes, and the sweep has {len(sweep.models)} values of k"
         )
     for panel, (k, model) in zip(panels, sweep.models.items(), strict=False):
-        shared = {
-            name: getattr(model, name) for name in ("backend", "scale", "missing", "feature_dim")
-        }
-        clusters(X, model.labels_, panel, **shared)
+        clusters(X, model.labels_, panel, **model._data_options())
         score = sweep.table["silhouette"][k]
         title = f"k = {k}" if np.isnan(score) else f"k = {k}, silhouette {score:.3f}"
         panel.set_title(title, fontweight="bold" if k == sweep.best_k else "normal")
@@ -177,16 +159,25 @@ def label_map(labels: Any, ax: Axes | None = None) -> Axes:
     mesh = found.pcolormesh(
         image[x], image[y], values, cmap=colours, vmin=-0.5, vmax=count - 0.5, shading="nearest"
     )
-    found.figure.colorbar(
-        mesh, ax=found, label="Cluster", ticks=range(0, count, math.ceil(count / 20))
-    )
+    ticks = range(0, count, math.ceil(count / 20))
+    found.figure.colorbar(mesh, ax=found, label="Cluster", ticks=ticks)
+    if _has_square_cells(labels[x].to_numpy(), labels[y].to_numpy()):
+        found.set_aspect("equal")
+    if y not in labels.coords:  # Then it is an image, whose first row is at the top.
+        found.invert_yaxis()
+    place = [short(f"{dim} = {image[dim].values}") for dim in others if dim in image.coords]
     found.set_xlabel(short(x), **literally())
     found.set_ylabel(short(y), **literally())
-    found.set_title(
-        ", ".join(short(f"{dim} = {image[dim].values}") for dim in others if dim in image.coords),
-        **literally(),
-    )
+    found.set_title(", ".join(place), **literally())
     return found
+
+
+def _has_square_cells(x: Any, y: Any) -> bool:
+    """As a map or an image has. Not so for a strip, which would shrink to a line."""
+    if not ({x.dtype.kind, y.dtype.kind} <= set("iuf") and 1 / 8 < len(x) / len(y) < 8):
+        return False
+    steps = np.abs(np.append(np.diff(x), np.diff(y)))
+    return len(steps) > 0 and bool(np.allclose(steps, steps[0], rtol=0.01, atol=0))
 
 
 def _shade(position: int) -> tuple[float, ...]:

@@ -8,6 +8,7 @@ from matplotlib import font_manager
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#555555")
 MARKERS = "os^Dv"
+N_STYLES = len(PALETTE) * len(MARKERS)
 _CJK_FONTS = (
     "Noto Sans CJK SC",
     "Noto Sans CJK JP",
@@ -27,9 +28,9 @@ def colour(position: int) -> str:
     return PALETTE[position % len(PALETTE)]
 
 
-def marker(position: int) -> str:
-    """Changes whenever the colours run out."""
-    return MARKERS[position // len(PALETTE) % len(MARKERS)]
+def dot_style(position: int) -> dict[str, Any]:
+    """The marker changes whenever the colours run out."""
+    return {"color": colour(position), "marker": MARKERS[position // len(PALETTE) % len(MARKERS)]}
 
 
 def short(text: object) -> str:
@@ -49,9 +50,8 @@ def axes(ax: Any, rows: int = 1, columns: int = 1, size: tuple[float, float] = (
         return ax
     from matplotlib import pyplot
 
-    return pyplot.subplots(
-        rows, columns, figsize=(size[0] * columns, size[1] * rows), layout="constrained"
-    )[1]
+    whole = size[0] * columns, size[1] * rows
+    return pyplot.subplots(rows, columns, figsize=whole, layout="constrained")[1]
 
 
 @cache

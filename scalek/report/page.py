@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Callable
+from functools import partial
 from html import escape
 from importlib.resources import files
 from typing import Any
@@ -16,7 +17,7 @@ from scalek.atomic import replacing
 from scalek.kmeans import KMeans
 from scalek.metrics.describe import describe_clusters
 from scalek.selection import Sweep
-from scalek.selection.reading import readable
+from scalek.selection.reading import percentage, readable
 
 _MOST_FEATURES = 200
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -42,8 +43,8 @@ def write_report(
     ]
     if sweep is not None:
         parts += ["<h2>Choosing k</h2>", _table(sweep.summary(), index=False)]
-        parts += [_picture("The score at each k", lambda ax: plot.scores(sweep, ax))]
-        parts += [_picture("The SSE at each k", lambda ax: plot.elbow(sweep, ax))]
+        parts += [_picture("The score at each k", partial(plot.scores, sweep))]
+        parts += [_picture("The SSE at each k", partial(plot.elbow, sweep))]
     if model is not None:
         parts += _clusters(X, weights, model)
     parts += ["<h2>The data</h2>", _list(facts), "<h2>To reproduce</h2>"]
@@ -62,51 +63,35 @@ def write_report(
 
 
 def _clusters(X: Any, weights: Any, model: KMeans) -> list[str]:
-    options = {
-        name: getattr(model, name) for name in ("backend", "scale", "missing", "feature_dim")
-    }
-    labels, options["sample_weight"] = model.labels_, weights
+    labels, options = model.labels_, model._data_options() | {"sample_weight": weights}
     profile = describe_clusters(X, labels, **options)
     parts = [f"<h2>The {len(profile)} clusters</h2>"]
     if 2 <= len(profile) < profile["size"].sum():
-        draw = lambda ax: plot.silhouette(X, labels, ax, metric=model.metric, **options)  # noqa: E731
-        parts.append(_picture("The silhouettes in each cluster", draw))
-    parts.append(
-        _picture(
-            "The rows, coloured by cluster", lambda ax: plot.clusters(X, labels, ax, **options)
-        )
-    )
+        bands = partial(plot.silhouette, X, labels, metric=model.metric, **options)
+        parts.append(_picture("The silhouettes in each cluster", bands))
+    dots = partial(plot.clusters, X, labels, **options)
+    parts.append(_picture("The rows, coloured by cluster", dots))
     if len(getattr(labels, "dims", ())) >= 2:
-        parts.append(
-            _picture("A map of the clusters", lambda ax: plot.label_map(labels, ax), wide=True)
-        )
-    n_features = (len(profile.columns) - 2) // 2
-    cut = (
-        f" The first {_MOST_FEATURES} of {n_features:,} features are shown."
-        if n_features > _MOST_FEATURES
-        else ""
-    )
-    return [
-        *parts,
-        "<h2>Profiles</h2>",
-        f"<p>Mean ± standard deviation, in the data's own units.{cut}</p>",
-        _table(_profiles(profile), index=True),
-    ]
+        parts.append(_picture("A map of the clusters", partial(plot.label_map, labels), wide=True))
+    caption = "Mean ± standard deviation, in the data's own units."
+    if model.n_features_in_ > _MOST_FEATURES:
+        caption += f" The first {_MOST_FEATURES} of {model.n_features_in_:,} features are shown."
+    table = _table(_profiles(profile, weighted=weights is not None), index=True)
+    return [*parts, "<h2>Profiles</h2>", f"<p>{caption}</p>", table]
 
 
-def _profiles(profile: pd.DataFrame) -> pd.DataFrame:
+def _profiles(profile: pd.DataFrame, weighted: bool) -> pd.DataFrame:
     """A row per feature and a column per cluster."""
     rows = [
         ("Rows", profile["size"].map("{:,}".format)),
-        ("Share", profile["share"].map("{:.1%}".format)),
+        ("Share of the weight" if weighted else "Share", profile["share"].map(percentage)),
     ]
     for column in range(2, min(len(profile.columns), 2 + 2 * _MOST_FEATURES), 2):
         means, spreads = (profile.iloc[:, column + i].map(readable) for i in (0, 1))
         rows.append((profile.columns[column].removesuffix("_mean"), means + " ± " + spreads))
     names, values = zip(*rows, strict=True)
-    return pd.DataFrame(
-        [list(row) for row in values], list(names), [f"Cluster {label}" for label in profile.index]
-    )
+    headings = [f"Cluster {label}" for label in profile.index]
+    return pd.DataFrame([list(row) for row in values], list(names), headings)
 
 
 def _table(frame: pd.DataFrame, index: bool) -> str:

@@ -13,6 +13,7 @@ _TITLES = {
     "davies_bouldin": "Davies-Bouldin",
     "gap": "the gap statistic",
 }
+_NEED_TWO = ("silhouette", "elbow", "calinski_harabasz", "davies_bouldin")
 
 
 def title(criterion: str) -> str:
@@ -24,11 +25,16 @@ def readable(value: float, digits: int = 4) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:,.{digits}g}"
 
 
+def percentage(share: float) -> str:
+    """Never 0.0% for what is not none."""
+    return "under 0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
 def read_silhouette(score: float, negative_share: float) -> str:
     strength = next((word for least, word in _STRUCTURE if score > least), "no substantial")
     return (
         f"A silhouette of {score:.3f} means {strength} structure; "
-        f"{negative_share:.1%} of the rows score below zero."
+        f"{percentage(negative_share)} of the rows score below zero."
     )
 
 
@@ -36,30 +42,36 @@ def notes(
     table: pd.DataFrame, criterion: str, choices: dict[str, int | None], tied: list[int]
 ) -> list[str]:
     """The recommendation, then whatever qualifies it."""
-    best, ks = choices[criterion], table.index
+    best = choices[criterion]
     if best is None:
         found = [f"No k is best by {title(criterion)}."]
     else:
         found = [f"The best k is {best}, by {title(criterion)}."]
         if pd.notna(score := table["silhouette"][best]):
             found.append(read_silhouette(score, table["negative_share"][best]))
-    if rivals := [k for k in tied if k != best]:
-        found.append(f"The intervals cannot tell it from k = {_listed(map(str, rivals))}.")
-    if best == ks[-1] and len(ks) > 1:
-        found.append("That is the largest k tried, so a larger one may be better.")
-    elif best == ks[0] > 1 and len(ks) > 1:
-        beyond = (
-            "only criterion 'gap' can test for a single cluster"
-            if best == 2
-            else "a smaller one may be better"
-        )
-        found.append(f"That is the smallest k tried, at the edge of the range: {beyond}.")
+        if rivals := [str(k) for k in tied if k != best]:
+            found.append(f"The intervals cannot tell k = {best} from k = {_listed(rivals)}.")
+        found += _at_the_edge(best, table.index, criterion)
     if choices["elbow"] is None:
         found.append("The SSE has no clear elbow.")
     others = [f"{k} by {title(name)}" for name, k in choices.items() if k is not None and k != best]
     if others:
         found.append(f"Other criteria {'disagree' if best else 'give'}: {_listed(others)}.")
     return found
+
+
+def _at_the_edge(best: int, ks: pd.Index, criterion: str) -> list[str]:
+    if len(ks) == 1:
+        return [f"Only k = {best} was tried."]
+    if best == ks[-1]:
+        return [f"{best} is the largest k tried, so a larger one may be better."]
+    if best == 2 and criterion in _NEED_TWO:
+        return [
+            "2 is at the edge of the range: only criterion 'gap' can test for a single cluster."
+        ]
+    if best == ks[0] > 1:
+        return [f"{best} is the smallest k tried, so a smaller one may be better."]
+    return []
 
 
 def _listed(items: Iterable[str]) -> str:
