@@ -9,6 +9,7 @@ from typing import Any
 _OUTPACED = 1.5  # A peer this much slower than the fastest is not run again,
 _PATIENCE = 15  # nor is one that takes this many seconds.
 
+_REST = 0.15  # Seconds: OpenMP and BLAS threads spin for a while after their last job.
 WANTED: list[str] = []  # From --case.
 
 
@@ -58,7 +59,6 @@ RACE_COLUMNS = ["scalek", "Fastest peer", "Ratio"]
 
 def clock(call: Callable[[], Any]) -> tuple[float, Any]:
     """One timing. A very short call is repeated, and the median taken."""
-    time.sleep(0.15)  # OpenMP and BLAS threads spin for a while after their last job.
     samples: list[float] = []
     while sum(samples) < 0.1:
         start = time.perf_counter()
@@ -71,6 +71,7 @@ def race(
     ours: Callable[[], Any] | None, peers: dict[str, Callable[[], Any]], rounds: int = 3
 ) -> Race:
     """Medians of interleaved rounds. scalek runs once first, to load its compiled kernels."""
+    time.sleep(_REST)
     own = {} if ours is None else {"scalek": ours}
     if ours is not None:
         ours()
@@ -78,6 +79,7 @@ def race(
     timings = {name: Timing([], None) for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
+            time.sleep(_REST if peers else 0)
             seconds, timings[name].result = clock(call)
             timings[name].samples.append(seconds)
         best = min((timings[name].seconds for name in peers), default=0)

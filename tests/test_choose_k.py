@@ -74,7 +74,7 @@ def test_estimates_ties_and_extra_effort_for_them():
         == table.index[table["silhouette_high"] >= table["silhouette_low"][sweep.best_k]].tolist()
     )
     assert len(sweep.tied_k) > 1
-    assert "cannot tell it from" in repr(sweep)
+    assert f"cannot tell k = {sweep.best_k} from" in repr(sweep)
 
 
 def test_says_when_the_best_is_at_the_edge_and_criteria_disagree():

@@ -105,12 +105,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         )
     for each in (choose, fit, predict, score):
         _add_shared(each)
-    parser.set_defaults(
-        words=words,
-        **dict.fromkeys(
-            ["labels", "model", "report", "checkpoint", "saved_model", "truth", "by", "weights"]
-        ),
-    )
+    paths = ["labels", "model", "report", "checkpoint", "saved_model", "truth", "by", "weights"]
+    parser.set_defaults(words=words, **dict.fromkeys(paths))
     return parser.parse_args(words)
 
 

@@ -16,6 +16,7 @@ from scalek.files.request import Request, extension
 from scalek.files.writing import check_label_path
 from scalek.settings import current
 
+_ROLES = ("truth", "by", "weights")  # Each takes a column or a file.
 _AREA = "cos-latitude"
 _LATITUDE_UNITS = ("degrees_north", "degree_north", "degrees_N", "degree_N")
 
@@ -34,11 +35,7 @@ class Job:
 
 def load(arguments: Namespace, columns: Sequence[str] | None = None) -> Job:
     """`columns` stand in for any that the arguments do not name."""
-    named = {
-        role: name
-        for role in ("truth", "by", "weights")
-        if (name := getattr(arguments, role)) is not None
-    }
+    named = {role: name for role in _ROLES if (name := getattr(arguments, role)) is not None}
     files = {role: name for role, name in named.items() if _is_path(name)}
     extras = [name for role, name in named.items() if role not in files and name != _AREA]
     request = Request(
@@ -67,14 +64,13 @@ def load(arguments: Namespace, columns: Sequence[str] | None = None) -> Job:
         "missing": "omit",
         "feature_dim": arguments.feature_dim,
     }
-    return Job(
-        X, contents.skipped, found.get("truth"), found.get("by"), found.get("weights"), options
-    )
+    truth, by, weights = map(found.get, _ROLES)
+    return Job(X, contents.skipped, truth, by, weights, options)
 
 
 def check_outputs(arguments: Namespace) -> None:
     """Before any work: no output may be an input, part of one, or another output."""
-    given = [getattr(arguments, role) for role in ("file", "saved_model", "truth", "by", "weights")]
+    given = [getattr(arguments, role) for role in ("file", "saved_model", *_ROLES)]
     # A local file may also be named by a URL, alone or at the end of a chain.
     given = [
         fsspec.url_to_fs(name.rsplit("::", 1)[-1])[1] if _is_local_url(name) else name

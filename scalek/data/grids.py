@@ -65,11 +65,10 @@ class Features:
         ends = np.cumsum([math.prod(shape) for shape in shapes])
         full = np.full((len(centers), ends[-1]), np.nan, centers.dtype)
         full[:, self.kept] = centers
+        parts = zip(self.variables.items(), shapes, np.split(full, ends[:-1], 1), strict=True)
         arrays = {
             name: (["cluster", *dims], values.reshape(len(centers), *shape))
-            for (name, dims), shape, values in zip(
-                self.variables.items(), shapes, np.split(full, ends[:-1], 1), strict=True
-            )
+            for (name, dims), shape, values in parts
         }
         dataset = xr.Dataset(arrays, {"cluster": np.arange(len(centers)), **self.coords})
         return dataset[_ARRAY].rename("center") if _ARRAY in arrays else dataset
@@ -88,16 +87,14 @@ class Grid:
         others = [name for name, coord in array.coords.items() if not set(coord.dims) <= set(dims)]
         mapping = array.encoding.get("grid_mapping", array.attrs.get("grid_mapping"))
         coords = array.coords.to_dataset().drop_vars(others).coords
-        return cls(
-            {dim: array.sizes[dim] for dim in dims}, coords, mapping if mapping in coords else None
-        )
+        sizes = {dim: array.sizes[dim] for dim in dims}
+        return cls(sizes, coords, mapping if mapping in coords else None)
 
     def flatten(self, name: str, array: Any) -> Array:
         """A value for each row. A DataArray is matched and broadcast by name."""
         if not hasattr(array, "coords"):
-            on_grid = len(self.sizes) > 1 and getattr(array, "shape", None) == tuple(
-                self.sizes.values()
-            )
+            shape = tuple(self.sizes.values())
+            on_grid = len(shape) > 1 and getattr(array, "shape", None) == shape
             return array.reshape(-1) if on_grid else array
         if extra := [dim for dim in array.dims if dim not in self.sizes]:
             raise ValueError(
@@ -151,12 +148,10 @@ def flatten(
     matrix = parts[0] if len(parts) == 1 else _side_by_side(parts)
     coords = {dim: _plain(X[dim].values) for dim in dims}
     features = Features(variables, coords, np.arange(matrix.shape[1]))
-    features = replace(
-        features, kept=_present(matrix) if fitted is None else _matching(features, fitted)
-    )
-    if not np.array_equal(features.kept, np.arange(matrix.shape[1])):
-        matrix = matrix[:, features.kept]
-    return matrix, grid, features
+    kept = _present(matrix) if fitted is None else _matching(features, fitted)
+    if not np.array_equal(kept, features.kept):
+        matrix = matrix[:, kept]
+    return matrix, grid, replace(features, kept=kept)
 
 
 def _order(ours: Any, theirs: Any) -> Any:
@@ -214,10 +209,8 @@ def _columns(variable: Any, sample_dims: list[Any], feature_dims: list[Any]) -> 
 
 def decode(data: Array, attrs: Mapping[str, Any]) -> Array:
     """Apply the CF conventions' attributes for fill values and packing."""
-    given = [attrs[key] for key in _FILL_ATTRIBUTES if attrs.get(key) is not None]
-    fills = np.array(
-        [fill for value in given for fill in np.ravel(value) if not isinstance(fill, str)]
-    )
+    given = [np.ravel(attrs[key]) for key in _FILL_ATTRIBUTES if attrs.get(key) is not None]
+    fills = np.array([fill for values in given for fill in values if not isinstance(fill, str)])
     packing = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
     if data.dtype.kind not in "biuf" or (np.isnan(fills).all() and packing == (1, 0)):
         return data
@@ -250,11 +243,8 @@ def _present(matrix: Array) -> Host:
     seen = np.zeros(matrix.shape[1], bool)
     for rows in (matrix[:1024], matrix[:: max(1, matrix.shape[0] // 1024)], matrix):
         if is_dask_array(rows):
-            seen |= (
-                rows.map_blocks(_any_value, chunks=(1, rows.chunks[1]), meta=seen[None, :0])
-                .any(axis=0)
-                .compute()
-            )
+            by_chunk = rows.map_blocks(_any_value, chunks=(1, rows.chunks[1]), meta=seen[None, :0])
+            seen |= by_chunk.any(axis=0).compute()
         else:
             seen |= _any_value(rows)[0]
         if seen.all():
@@ -271,17 +261,14 @@ def _any_value(rows: Array) -> Host:
 
 
 def _matching(features: Features, fitted: Features) -> Host:
-    if (
-        len(features.kept) > fitted.kept.max()
-        and [features.names[i] for i in fitted.kept] == fitted.names
-    ):
+    in_range = len(features.kept) > fitted.kept.max()
+    if in_range and [features.names[i] for i in fitted.kept] == fitted.names:
         return fitted.kept
     columns = {name: column for column, name in enumerate(features.names)}
     if lacking := [name for name in fitted.names if name not in columns]:
         raise ValueError(
-            f"X does not align with the fitted model: "
-            f"it lacks {len(lacking)} of its features, such "
-            f"as {lacking[0]!r}; its own begin with {features.names[:3]}"
+            f"X does not align with the fitted model: it lacks {len(lacking)} of its features, "
+            f"such as {lacking[0]!r}; its own begin with {features.names[:3]}"
         )
     return np.array([columns[name] for name in fitted.names])
 

@@ -35,10 +35,8 @@ def fold_pairs(
     if lazy:
         from scalek.backends.dask import Dask
 
-        backend, edges = (
-            Dask(current().n_threads, local=False),
-            list(accumulate(lazy[0].chunks[0], initial=0)),
-        )
+        backend = Dask(current().n_threads, local=False)
+        edges = list(accumulate(lazy[0].chunks[0], initial=0))
 
     def run(*chunks: Array) -> T:
         return task(*(encode_labels(as_vector("labels", chunk), ignore_label) for chunk in chunks))

@@ -53,15 +53,13 @@ def read_netcdf(path: str, request: Request) -> Contents:
     format_library("netCDF4")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", xr.SerializationWarning)  # About metadata that it mends.
-        return _from_dataset(
-            xr.open_dataset(path, engine="netcdf4", chunks="auto", **_DECODING), request
-        )
+        dataset = xr.open_dataset(path, engine="netcdf4", chunks="auto", **_DECODING)
+        return _from_dataset(dataset, request)
 
 
 def read_geotiff(path: str, request: Request) -> Contents:
-    image = format_library("rioxarray").open_rasterio(
-        path, chunks={"band": -1, "y": "auto", "x": -1}, lock=False
-    )
+    chunks = {"band": -1, "y": "auto", "x": -1}
+    image = format_library("rioxarray").open_rasterio(path, chunks=chunks, lock=False)
     names = [str(band) for band in image["band"].values]
     extras = {name: find_column(name, names) for name in request.extras}
     bands = _chosen(names, request, extras)
@@ -76,13 +74,8 @@ class _Hdf5Array:
 
     def __init__(self, path: str, array: Any) -> None:
         self._path, self._name = os.path.abspath(path), array.name
-        self.shape, self.ndim, self.dtype, self.chunks = (
-            array.shape,
-            array.ndim,
-            array.dtype,
-            array.chunks,
-        )
-        self.attrs = dict(array.attrs)
+        self.shape, self.ndim, self.dtype = array.shape, array.ndim, array.dtype
+        self.chunks, self.attrs = array.chunks, dict(array.attrs)
 
     def __getitem__(self, index: Any) -> Any:
         with format_library("h5py").File(self._path, "r") as file:
@@ -139,9 +132,8 @@ def _from_dataset(dataset: Any, request: Request) -> Contents:
     names = [str(name) for name in dataset.variables]
     extras = {name: dataset[names[find_column(name, names)]] for name in request.extras}
     if request.columns is not None:
-        return Contents(
-            dataset[[names[find_column(name, names)] for name in request.columns]], extras
-        )
+        chosen = [names[find_column(name, names)] for name in request.columns]
+        return Contents(dataset[chosen], extras)
     taken = {extra.name for extra in extras.values()}
     variables = {name: array for name, array in dataset.data_vars.items() if name not in taken}
     most = max((array.ndim for array in variables.values()), default=0)

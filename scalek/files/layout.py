@@ -132,12 +132,9 @@ def _find_header(rows: list[_Row], width: int, wanted: bool | None) -> tuple[int
         values = [cells[j] for j in numeric if j < len(cells)]
         n_numbers = sum(map(_is_number, values))
         if n_numbers and len(cells) == width:
-            untitled = not any(
-                all(rows[i].cells[j] for j in numeric if j < len(rows[i].cells)) for i in candidates
-            )
-            if untitled and (
-                wanted or _are_names(values, [row for row in late if row is not cells], numeric)
-            ):
+            named = any(_fills(rows[i].cells, numeric) for i in candidates)
+            later = [row for row in late if row is not cells]
+            if not named and (wanted or _are_names(values, later, numeric)):
                 return position + 1, cells
             break
         if len(cells) >= width - 1 and not n_numbers and any(map(_is_word, values)):
@@ -149,6 +146,10 @@ def _find_header(rows: list[_Row], width: int, wanted: bool | None) -> tuple[int
     # A title or a row of groups may stand above the names, and is less varied.
     header = max(candidates, key=lambda i: len(set(rows[i].cells) - {""}))
     return header + 1, rows[header].cells
+
+
+def _fills(cells: list[str], columns: list[int]) -> bool:
+    return all(cells[j] for j in columns if j < len(cells))
 
 
 def _mostly_numbers(cells: list[str]) -> bool:
@@ -207,10 +208,9 @@ def _names(
     names = (names + [""] * len(columns))[: len(columns)]
     seen: Counter[str] = Counter()
     for position, name in enumerate(names):
+        repeat = f".{seen[name]}" if seen[name] else ""
+        names[position] = name + repeat if name else str(position)
         seen[name] += 1
-        names[position] = (
-            str(position) if not name else name if seen[name] == 1 else f"{name}.{seen[name] - 1}"
-        )
     return names
 
 
@@ -218,7 +218,6 @@ def _sample(cells: list[str]) -> Host | str:
     """A column with a few stray words counts as numbers, so that reading it names them."""
     words = [cell for cell in cells if _is_word(cell)]
     if not words or _mostly_numbers(cells):
-        return np.array(
-            [float(cell.replace(",", ".")) if _is_number(cell) else np.nan for cell in cells]
-        )
+        numbers = (cell.replace(",", ".") if _is_number(cell) else "nan" for cell in cells)
+        return np.array(list(map(float, numbers)))
     return DECORATED_NUMBERS if all(map(_DECORATED.fullmatch, words)) else "text"

@@ -24,6 +24,7 @@ _READERS = {
     **dict.fromkeys([".parquet", ".pq"], "parquet.read_parquet"),
 }
 _UNREADABLE = (".xlsx", ".xls", ".ods", ".npz", ".json", ".pkl", ".feather")
+_BAD_ARCHIVES = (EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error)
 _SAMPLES = ("iris", "digits", "wine")
 
 
@@ -68,13 +69,8 @@ def open_data(
     >>> scalek.open_data("sample:iris").shape
     (150, 4)
     """
-    names = (
-        None
-        if columns is None
-        else [columns]
-        if isinstance(columns, str)
-        else list(map(str, columns))
-    )
+    columns = [columns] if isinstance(columns, str) else columns
+    names = None if columns is None else list(map(str, columns))
     contents = read(os.fspath(path), Request(names, (), encoding, separator, decimal, header))
     if hasattr(contents.X, "assign_attrs") and (contents.skipped or "column" in contents.X.dims):
         return contents.X.assign_attrs(skipped=contents.skipped)
@@ -104,11 +100,8 @@ def read_labels(path: str, request: Request) -> Any:
 
 def reader_name(path: str) -> str:
     kind, folder = extension(path), Path(path)
-    if (
-        "://" not in path
-        and not folder.exists()
-        and not (kind in (".parquet", ".pq") and glob.glob(path))
-    ):
+    found = "://" in path or folder.exists() or (kind in (".parquet", ".pq") and glob.glob(path))
+    if not found:
         raise FileNotFoundError(f"there is no file {path}")
     if kind in _UNREADABLE:
         raise ValueError(
@@ -124,15 +117,7 @@ def _call(reader: str, path: str, request: Request) -> Any:
     module, function = reader.split(".")
     try:
         return getattr(import_module(f"scalek.files.{module}"), function)(path, request)
-    except (
-        ValueError,
-        LookupError,
-        EOFError,
-        csv.Error,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except (ValueError, LookupError, csv.Error, *_BAD_ARCHIVES) as error:
         raise ValueError(f"{path}: {error}") from error
     except OSError as error:
         if path in str(error):
@@ -149,9 +134,8 @@ def _read_sample(name: str, request: Request) -> Contents:
     names = list(frame.columns)
     extras = {extra: frame.iloc[:, find_column(extra, names)] for extra in request.extras}
     if request.columns is not None:
-        return Contents(
-            frame.iloc[:, [find_column(column, names) for column in request.columns]], extras
-        )
+        chosen = [find_column(column, names) for column in request.columns]
+        return Contents(frame.iloc[:, chosen], extras)
     taken = {extra.name for extra in extras.values()}
     skipped = {} if "target" in taken else {"target": "the known classes, for --truth"}
     return Contents(frame.drop(columns=[*taken, *skipped]), extras, skipped)

@@ -18,10 +18,8 @@ _SAMPLE_ROWS = 10_000
 
 def read_parquet(path: str, request: Request) -> Contents:
     dataset = _dataset(path)
-    names, head = (
-        dataset.schema.names,
-        dataset.head(_SAMPLE_ROWS, batch_readahead=0, fragment_readahead=0),
-    )
+    names = dataset.schema.names
+    head = dataset.head(_SAMPLE_ROWS, batch_readahead=0, fragment_readahead=0)
     if head.num_rows == 0:
         raise ValueError("the file has no rows of data")
     samples = [
@@ -31,23 +29,9 @@ def read_parquet(path: str, request: Request) -> Contents:
     selection = select(names, samples, request)
     confirm_sparse(selection, names, lambda column: _filled_share(dataset, names[column]))
     features = [names[column] for column in selection.features]
-    dtype = np.result_type(
-        np.float32, *(_host_dtype(dataset.schema.field(name).type) for name in features)
-    )
-    groups = [group for file in dataset.get_fragments() for group in file.split_by_row_group()]
-    read = partial(_read_group, schema=dataset.schema, columns=features, dtype=dtype)
-    matrix = stack(
-        read,
-        groups,
-        [group.row_groups[0].num_rows for group in groups],
-        np.empty((0, len(features)), dtype),
-    )
     extras = {name: _column(dataset, names[column]) for name, column in selection.extras.items()}
-    return Contents(
-        as_table(matrix, features),
-        extras,
-        {names[column]: why for column, why in selection.skipped.items()},
-    )
+    skipped = {names[column]: why for column, why in selection.skipped.items()}
+    return Contents(as_table(_matrix(dataset, features), features), extras, skipped)
 
 
 def read_parquet_labels(path: str, request: Request) -> Any:
@@ -82,18 +66,24 @@ def _dataset(path: str) -> Any:
     )
 
 
+def _matrix(dataset: Any, features: list[str]) -> Any:
+    dtypes = (_host_dtype(dataset.schema.field(name).type) for name in features)
+    dtype = np.result_type(np.float32, *dtypes)
+    groups = [group for file in dataset.get_fragments() for group in file.split_by_row_group()]
+    read = partial(_read_group, schema=dataset.schema, columns=features, dtype=dtype)
+    lengths = [group.row_groups[0].num_rows for group in groups]
+    return stack(read, groups, lengths, np.empty((0, len(features)), dtype))
+
+
 def _read_group(group: Any, schema: Any, columns: list[str], dtype: np.dtype) -> Host:
     table = group.to_table(schema, columns, use_threads=False)
     kind = pa.from_numpy_dtype(dtype)
     table = table.cast(pa.schema([(name, kind) for name in columns]), safe=False)
-    pieces = [
-        batch.to_tensor(null_to_nan=True).to_numpy() for batch in table.to_batches() if len(batch)
-    ]
-    return (
-        pieces[0]
-        if len(pieces) == 1
-        else np.concatenate([np.empty((0, len(columns)), dtype), *pieces])
-    )
+    batches = filter(len, table.to_batches())
+    pieces = [batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches]
+    if len(pieces) == 1:
+        return pieces[0]
+    return np.concatenate([np.empty((0, len(columns)), dtype), *pieces])
 
 
 def _is_numeric(kind: Any) -> bool:
@@ -109,10 +99,8 @@ def _floats(column: Any, dtype: Any) -> Host:
 
 
 def _filled_share(dataset: Any, name: str) -> float:
-    return (
-        dataset.count_rows(filter=~pyarrow.dataset.field(name).is_null(nan_is_null=True))
-        / dataset.count_rows()
-    )
+    filled = ~pyarrow.dataset.field(name).is_null(nan_is_null=True)
+    return dataset.count_rows(filter=filled) / dataset.count_rows()
 
 
 def _column(dataset: Any, name: str) -> Any:

@@ -68,9 +68,8 @@ def read_text_labels(path: str, request: Request) -> Any:
 
 def _open(path: str, mode: str, **options: Any) -> Any:
     filesystem, location = fsspec.url_to_fs(path)
-    return filesystem.open(
-        location, mode, compression=fsspec.utils.infer_compression(path), **options
-    )
+    compression = fsspec.utils.infer_compression(path)
+    return filesystem.open(location, mode, compression=compression, **options)
 
 
 def _probe(path: str, request: Request) -> tuple[Layout, int]:
@@ -78,9 +77,9 @@ def _probe(path: str, request: Request) -> tuple[Layout, int]:
     size = 0
     # A stray byte in a column of notes need not stop anything: that column is never decoded.
     with _open(path, "rt", encoding=request.encoding, errors="replace") as file:
-        while (size < _SAMPLE_CHARACTERS or len(lines) < _SAMPLE_LINES) and (
-            line := file.readline(_LONGEST_LINE)
-        ):
+        while size < _SAMPLE_CHARACTERS or len(lines) < _SAMPLE_LINES:
+            if not (line := file.readline(_LONGEST_LINE)):
+                break
             if len(line) == _LONGEST_LINE:
                 raise ValueError(
                     f"line {len(lines) + 1} is over the limit of {_LONGEST_LINE:,} characters"

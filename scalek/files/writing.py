@@ -51,9 +51,8 @@ def _holds_labels(path: str) -> bool:
 def label_chunks(labels: Any) -> Iterator[Host]:
     flat = (labels.data if hasattr(labels, "dims") else labels).reshape(-1)
     if not is_dask_array(flat):
-        yield from (
-            np.ma.filled(flat[i : i + _CHUNK_ROWS], -1) for i in range(0, len(flat), _CHUNK_ROWS)
-        )
+        for start in range(0, len(flat), _CHUNK_ROWS):
+            yield np.ma.filled(flat[start : start + _CHUNK_ROWS], -1)
         return
     step = max(2 * current().n_threads, 8 * _CHUNK_ROWS // max(flat.chunks[0]))
     for first in range(0, flat.numblocks[0], step):
@@ -67,10 +66,8 @@ def _write_text(labels: Any, path: Path) -> None:
         file.write(f"{_NAME}\n".encode())
         for chunk in label_chunks(labels):
             # A blank line would be skipped by most readers, so a null is an empty quoted field.
-            lines = np.array(
-                [*(b"%d\n" % label for label in range(chunk.max(initial=0) + 1)), b'""\n']
-            )
-            file.write(lines[chunk].tobytes().replace(b"\0", b""))
+            lines = [*(b"%d\n" % label for label in range(chunk.max(initial=0) + 1)), b'""\n']
+            file.write(np.array(lines)[chunk].tobytes().replace(b"\0", b""))
 
 
 def _write_parquet(labels: Any, path: Path) -> None:
@@ -84,9 +81,8 @@ def _write_parquet(labels: Any, path: Path) -> None:
 
 def _write_npy(labels: Any, path: Path) -> None:
     with path.open("wb") as file:
-        np.lib.format.write_array_header_1_0(
-            file, {"descr": "<i4", "fortran_order": False, "shape": tuple(labels.shape)}
-        )
+        header = {"descr": "<i4", "fortran_order": False, "shape": tuple(labels.shape)}
+        np.lib.format.write_array_header_1_0(file, header)
         for chunk in label_chunks(labels):
             file.write(chunk.astype("<i4").data)
 
@@ -103,18 +99,13 @@ def _on_grid(labels: Any) -> Any:
     import xarray as xr
 
     if not hasattr(labels, "dims"):
-        filled = (
-            labels.map_blocks(np.ma.filled, -1, meta=np.empty(0, np.int32))
-            if is_dask_array(labels)
-            else np.ma.filled(labels, -1)
-        )
+        if is_dask_array(labels):
+            filled = labels.map_blocks(np.ma.filled, -1, meta=np.empty(0, np.int32))
+        else:
+            filled = np.ma.filled(labels, -1)
         labels = xr.DataArray(filled, dims="row", name=_NAME, attrs={"_FillValue": np.int32(-1)})
-    # Stores need chunks of one size.
-    return (
-        labels.chunk({dim: max(sizes) for dim, sizes in labels.chunksizes.items()})
-        if labels.chunks
-        else labels
-    )
+    even = {dim: max(sizes) for dim, sizes in labels.chunksizes.items()}  # As stores need them.
+    return labels.chunk(even) if labels.chunks else labels
 
 
 def _write_netcdf(labels: Any, path: Path) -> None:
@@ -130,9 +121,8 @@ def _write_geotiff(labels: Any, path: Path) -> None:
     if len(dims) not in (2, 3):
         raise ValueError(f"a GeoTIFF needs labels on a map, and these lie along {dims}")
     image = labels.rio.set_spatial_dims(x_dim=dims[-1], y_dim=dims[-2])
-    image.rio.to_raster(
-        path, driver="GTiff", compress="deflate", tiled=True, windowed=labels.chunks is not None
-    )
+    lazy = labels.chunks is not None
+    image.rio.to_raster(path, driver="GTiff", compress="deflate", tiled=True, windowed=lazy)
 
 
 _WRITERS = {

@@ -83,9 +83,7 @@ def mutual_info_score(
     from scipy.sparse import coo_array
 
     cells = coo_array(contingency)
-    true, pred = (
-        Labels(np.arange(n), codes) for n, codes in zip(cells.shape, cells.coords, strict=True)
-    )
+    true, pred = map(Labels, map(np.arange, cells.shape), cells.coords)
     return Contingency.count(true, pred, cells.data).mutual_info()
 
 
@@ -171,11 +169,8 @@ def homogeneity_completeness_v_measure(
         Above 1, completeness counts for more than homogeneity.
     """
     table = _table(labels_true, labels_pred, ignore_label)
-    return (
-        table.homogeneity(),
-        table.completeness(),
-        table.v_measure(number_between("beta", beta, 0)),
-    )
+    v_measure = table.v_measure(number_between("beta", beta, 0))
+    return table.homogeneity(), table.completeness(), v_measure
 
 
 def contingency_matrix(
@@ -203,10 +198,8 @@ def contingency_matrix(
         raise ValueError("eps cannot be added to a sparse matrix")
     table = _table(labels_true, labels_pred, ignore_label)
     true, pred = (np.cumsum(sizes > 0) for sizes in table.sizes)
-    cells, shape = (
-        (true[table.rows] - 1, pred[table.columns] - 1),
-        (true.max(initial=0), pred.max(initial=0)),
-    )
+    cells = true[table.rows] - 1, pred[table.columns] - 1
+    shape = true.max(initial=0), pred.max(initial=0)
     if sparse:
         from scipy.sparse import csr_matrix
 

@@ -64,9 +64,8 @@ def classifier_accuracy(
         raise ValueError(
             f"classifier_accuracy needs at least {_LEAST_ROWS} rows, and there are {len(rows.ids)}"
         )
-    held_out, training = map(
-        rows.select, np.split(rng.permutation(len(rows.ids)), [len(rows.ids) // 4])
-    )
+    shuffled = rng.permutation(len(rows.ids))
+    held_out, training = map(rows.select, np.split(shuffled, [len(shuffled) // 4]))
     model = KNeighborsClassifier() if classifier is None else clone(classifier)
     unseeded = [
         name

@@ -62,13 +62,8 @@ class Contingency:
             counts = np.bincount(places, repeats)
         rows, columns = np.divmod(cells, width)
         both = (rows > 0) & (columns > 0)
-        return cls(
-            true.classes,
-            pred.classes,
-            rows[both] - 1,
-            columns[both] - 1,
-            counts[both].astype(np.int64),
-        )
+        rows, columns, counts = rows[both] - 1, columns[both] - 1, counts[both].astype(np.int64)
+        return cls(true.classes, pred.classes, rows, columns, counts)
 
     def merge(self, other: Contingency) -> Contingency:
         true = _united(self.true_classes, self.rows, other.true_classes, other.rows)
@@ -82,10 +77,8 @@ class Contingency:
     @lazy
     def sizes(self) -> tuple[Host, Host]:
         """Of every class, and of every cluster."""
-        true, pred = (
-            np.bincount(index, self.counts).astype(np.int64) for index in (self.rows, self.columns)
-        )
-        return true, pred
+        true, pred = (np.bincount(index, self.counts) for index in (self.rows, self.columns))
+        return true.astype(np.int64), pred.astype(np.int64)
 
     @lazy
     def identical(self) -> bool:
@@ -111,12 +104,10 @@ class Contingency:
         return 1.0 if self.identical else (every + 2 * both - true - pred) / every
 
     def adjusted_rand(self) -> float:
+        if self.identical:
+            return 1.0
         both, true, pred, every = self.pairs
-        return (
-            1.0
-            if self.identical
-            else 2 * (both * every - true * pred) / ((true + pred) * every - 2 * true * pred)
-        )
+        return 2 * (both * every - true * pred) / ((true + pred) * every - 2 * true * pred)
 
     def fowlkes_mallows(self) -> float:
         both, true, pred, _ = self.pairs

@@ -46,9 +46,8 @@ def describe_clusters(
     present = moments.counts > 0
     values = np.stack([moments.means, np.sqrt(moments.variances)], axis=2).reshape(len(present), -1)
     columns = [f"{name}_{part}" for name in points.feature_names for part in ("mean", "std")]
-    table = pd.DataFrame(
-        values[present], pd.Index(points.classes[present], name="cluster"), columns
-    )
+    index = pd.Index(points.classes[present], name="cluster")
+    table = pd.DataFrame(values[present], index, columns)
     table.insert(0, "size", moments.counts[present])
     table.insert(1, "share", moments.weights[present] / moments.weights.sum())
     return table

@@ -98,27 +98,10 @@ def choose_k(
     points = widest._survey(X, sample_weight, pilot=True, truth=truth)
 
     fits = _fit_all(points, recipe, ks, rng)
-    jobs = {
-        k: partial(score_fit, fit=fit, tolerance=tolerance, rng=own, has_truth=truth is not None)
-        for (k, fit), own in zip(fits.items(), rng.spawn(len(ks)), strict=True)
-    }
-    rows = _run(points, "Scoring", jobs)
-    tied = _contenders(rows) if criterion == "silhouette" else []
-    if len(tied) > 1:
-        finer = partial(rescore_silhouette, tolerance=tolerance / _TIE_BREAK)
-        jobs = {
-            k: partial(finer, fit=fits[k], rng=rng.spawn(1)[0])
-            for k in tied
-            if not rows[k]["silhouette_exact"]
-        }
-        for tie, row in _run(points, "Breaking ties", jobs).items():
-            rows[tie] |= row
-        tied = _contenders(rows)
-
+    rows, tied = _score_all(points, fits, criterion, tolerance, rng, truth is not None)
     models = {k: _model(KMeans(k, **settings), points, fit) for k, fit in fits.items()}
-    table = pd.DataFrame(
-        [{"inertia": models[k].inertia_} | rows[k] for k in ks], pd.Index(ks, name="k")
-    )
+    records = [{"inertia": models[k].inertia_} | rows[k] for k in ks]
+    table = pd.DataFrame(records, pd.Index(ks, name="k"))
     choices = _choices(table, points, fits, criterion)
     if criterion == "gap":
         table["gap"], table["gap_error"] = measured = gap.gaps(points, ks, rng)
@@ -126,17 +109,8 @@ def choose_k(
     best = choices[criterion]
     tied = tied or ([] if best is None else [best])
     notes = reading.notes(table, criterion, choices, tied)
-    return Sweep(
-        table,
-        criterion,
-        best,
-        tied,
-        choices["elbow"],
-        models,
-        notes,
-        points.n_rows,
-        points.n_omitted,
-    )
+    sizes = points.n_rows, points.n_omitted
+    return Sweep(table, criterion, best, tied, choices["elbow"], models, notes, *sizes)
 
 
 def _checked_criterion(criterion: str, truth: Any) -> str:
@@ -147,17 +121,12 @@ def _checked_criterion(criterion: str, truth: Any) -> str:
 
 
 def _candidates(k: Any, criterion: str) -> list[int]:
-    given = (
-        [k]
-        if isinstance(k, Integral) or not isinstance(k, Iterable)
-        else list(islice(k, MAX_CANDIDATES + 1))
-    )
+    single = isinstance(k, Integral) or not isinstance(k, Iterable)
+    given = [k] if single else list(islice(k, MAX_CANDIDATES + 1))
     if not 1 <= len(given) <= MAX_CANDIDATES:
         raise ValueError(f"k must list from 1 to {MAX_CANDIDATES} numbers of clusters")
-    return sorted(
-        {whole_number("k", value, least=1) for value in given}
-        | ({1} if criterion == "gap" else set())
-    )
+    ks = {whole_number("k", value, least=1) for value in given}
+    return sorted(ks | {1} if criterion == "gap" else ks)
 
 
 def _run(
@@ -177,30 +146,47 @@ def _fit_all(
     sample = recipe.sample(points, rng)
 
     def fit(points: Points, k: int, rng: np.random.Generator) -> Fit:
-        return _without_labels(
-            points, best_fit(points, replace(recipe, n_clusters=k), rng, sample, n_sharing=len(ks))
-        )
+        found = best_fit(points, replace(recipe, n_clusters=k), rng, sample, n_sharing=len(ks))
+        return _without_labels(points, found)
 
-    fits = _run(
-        points,
-        "Fitting",
-        {k: partial(fit, k=k, rng=own) for k, own in zip(ks, rng.spawn(len(ks)), strict=True)},
-    )
+    jobs = {k: partial(fit, k=k, rng=own) for k, own in zip(ks, rng.spawn(len(ks)), strict=True)}
+    fits = _run(points, "Fitting", jobs)
     for smaller, k in pairwise(ks):
-        if (
-            fits[k].sse > fits[smaller].sse
-        ):  # Adding centres to the smaller fit can only lower its SSE.
+        if fits[k].sse > fits[smaller].sse:  # Adding centres to that fit can only lower its SSE.
             centers = plus_plus(points, k, rng, given=points.space.embed(fits[smaller].centers))
-            fits[k] = _without_labels(
-                points, lloyd(points, State(centers), recipe.max_iter, recipe.tol)
-            )
+            grown = lloyd(points, State(centers), recipe.max_iter, recipe.tol)
+            fits[k] = _without_labels(points, grown)
     return fits
 
 
+def _score_all(
+    points: Points,
+    fits: dict[int, Fit],
+    criterion: str,
+    tolerance: float,
+    rng: np.random.Generator,
+    has_truth: bool,
+) -> tuple[dict[int, dict[str, float]], list[int]]:
+    """The table's rows, and where the silhouette decides, the values of k that tie."""
+    jobs = {
+        k: partial(score_fit, fit=fit, tolerance=tolerance, rng=own, has_truth=has_truth)
+        for (k, fit), own in zip(fits.items(), rng.spawn(len(fits)), strict=True)
+    }
+    rows = _run(points, "Scoring", jobs)
+    tied = _contenders(rows) if criterion == "silhouette" else []
+    if len(tied) < 2:
+        return rows, tied
+    finer = partial(rescore_silhouette, tolerance=tolerance / _TIE_BREAK)
+    rough = [k for k in tied if not rows[k]["silhouette_exact"]]
+    jobs = {k: partial(finer, fit=fits[k], rng=rng.spawn(1)[0]) for k in rough}
+    for k, row in _run(points, "Breaking ties", jobs).items():
+        rows[k] |= row
+    return rows, _contenders(rows)
+
+
 def _without_labels(points: Points, fit: Fit) -> Fit:
-    return fit._replace(
-        labels_of=partial(assigning.labels, centers=points.space.embed(fit.centers))
-    )
+    centers = points.space.embed(fit.centers)
+    return fit._replace(labels_of=partial(assigning.labels, centers=centers))
 
 
 def _model(model: KMeans, points: Points, fit: Fit) -> KMeans:

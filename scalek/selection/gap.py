@@ -35,9 +35,8 @@ def gaps(points: Points, ks: Sequence[int], rng: np.random.Generator) -> tuple[H
             references.append(_log_sse(uniform, weights, ks, rng))
             report(1)
     with np.errstate(invalid="ignore"):  # Where k clusters fit perfectly.
-        return np.mean(references, axis=0) - observed, np.std(references, axis=0) * np.sqrt(
-            1 + 1 / _REFERENCES
-        )
+        spread = np.std(references, axis=0) * np.sqrt(1 + 1 / _REFERENCES)
+        return np.mean(references, axis=0) - observed, spread
 
 
 def first_sufficient(ks: Sequence[int], gap: Host, error: Host) -> int:
@@ -50,12 +49,7 @@ def first_sufficient(ks: Sequence[int], gap: Host, error: Host) -> int:
 
 def _log_sse(sample: Host, weights: Host, ks: Sequence[int], rng: np.random.Generator) -> Host:
     block = Block.of_points(sample)
-    sse = [
-        (
-            weights
-            * block.kernels.nearest(block, search(sample, weights, k, len(sample), rng)[0])[1]
-        ).sum()
-        for k in ks
-    ]
+    found = (search(sample, weights, k, len(sample), rng)[0] for k in ks)
+    sse = [(weights * block.kernels.nearest(block, centers)[1]).sum() for centers in found]
     with np.errstate(divide="ignore"):
         return np.log(sse)

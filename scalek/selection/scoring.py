@@ -45,19 +45,13 @@ def rescore_silhouette(
 
 
 def _labelled(points: Points, fit: Fit) -> Points:
-    return points.labelled_by(
-        partial(assigning.codes, centers=points.space.embed(fit.centers)), len(fit.centers)
-    )
+    centers = points.space.embed(fit.centers)
+    return points.labelled_by(partial(assigning.codes, centers=centers), len(centers))
 
 
 def _silhouette(points: Points, tolerance: float, rng: np.random.Generator) -> dict[str, float]:
     cheap = points.n_rows**2 * (points.n_features + 8) <= _CHEAP_WORK
     data = Labelled.measure(points, points.space.projection or "euclidean")
     found = estimate(data, Accuracy(tolerance=0 if cheap else tolerance), rng)
-    return dict(
-        zip(
-            COLUMNS,
-            (found.score, found.low, found.high, found.exact, found.negative_share),
-            strict=False,
-        )
-    )
+    values = found.score, found.low, found.high, found.exact, found.negative_share
+    return dict(zip(COLUMNS, values, strict=False))

@@ -58,17 +58,12 @@ class Sweep:
         names = [name for name in dict.fromkeys([*_SHOWN, self.criterion]) if name in table]
         shown = pd.DataFrame({"k": table.index.astype(str)}, table.index)
         for name in names:
-            write = (
-                partial(readable, digits=5)
-                if name in ("inertia", "calinski_harabasz")
-                else "{:.4f}".format
-            )
+            large = name in ("inertia", "calinski_harabasz")
+            write = partial(readable, digits=5) if large else "{:.4f}".format
             shown[name] = table[name].map(write).where(table[name].notna(), "-")
         margins = ((table["silhouette_high"] - table["silhouette_low"]) / 2).map("{:.4f}".format)
-        margins = margins.where(~table["silhouette_exact"], "exact").where(
-            table["silhouette"].notna(), "-"
-        )
-        shown.insert(3, "+/-", margins)
+        margins = margins.where(~table["silhouette_exact"], "exact")
+        shown.insert(3, "+/-", margins.where(table["silhouette"].notna(), "-"))
         shown[""] = [
             "<- best" if k == self.best_k else "<- tied" if k in self.tied_k else ""
             for k in table.index

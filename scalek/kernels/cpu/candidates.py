@@ -39,9 +39,8 @@ def by_holder(
                 skew, axis = along[row, i, 0] - terms[i, 3], along[row, i, 1] - terms[i, 4]
                 r2 = squares[row, c] / spread
                 variance = terms[i, 1] + 4 * (axis * axis - skew + terms[i, 2] * r2)
-                variance = (variance if variance > 0 else 0) + 1e-3 * (
-                    r2 + 1
-                )  # A shape is float32.
+                rounding = 1e-3 * (r2 + 1)  # A shape is float32.
+                variance = (variance if variance > 0 else 0) + rounding
                 needed[row, c] = spread * (r2 + 1) / (1 + variance / (r2 + 1) ** 2) <= ceilings[row]
 
 

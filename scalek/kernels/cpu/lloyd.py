@@ -55,9 +55,8 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
     if assignment.labels is None:
         # Until its first step, a row belongs to an extra cluster that is always due.
         assignment.labels = np.full(block.n_rows, n_clusters, np.int32)
-        assignment.bounds = np.zeros(
-            (block.n_rows, n_groups + 1) if n_groups > 1 else block.n_rows * n_groups, dtype
-        )
+        shape = (block.n_rows, n_groups + 1) if n_groups > 1 else block.n_rows * n_groups
+        assignment.bounds = np.zeros(shape, dtype)
     if step.layout is None:
         step.layout = _layout(step, dtype)
     bounds = assignment.bounds
@@ -84,9 +83,8 @@ def _layout(step: Step, dtype: np.dtype) -> tuple[Any, ...]:
         return *shared, of_center + of_group, screen_of(centers, dtype)
     members = np.append(groups, -1)
     in_order = members[members >= 0]
-    grouped = Groups(
-        of_center, of_group, members, groups.shape[1], panels_of(centers[in_order], dtype)
-    )
+    panels = panels_of(centers[in_order], dtype)
+    grouped = Groups(of_center, of_group, members, groups.shape[1], panels)
     screen = screen_of(centers[in_order], dtype, ranks=in_order)
     return padded(centers, dtype), origin, grouped, screen
 

@@ -44,11 +44,8 @@ def _moments(source: Source, codes: Host, n_clusters: int) -> tuple[Host, Host, 
             for j in range(0, width, lanes_of(rows)):
                 if counts[cluster] == 0 and pivot >= 0:
                     store(sums, (0, cluster, j), load(rows, (pivot, j)))
-                origin, low, high = (
-                    load(sums, (0, cluster, j)),
-                    load(limits, (0, j)),
-                    load(limits, (1, j)),
-                )
+                origin = load(sums, (0, cluster, j))
+                low, high = load(limits, (0, j)), load(limits, (1, j))
                 offsets, squares = load(sums, (1, cluster, j)), load(sums, (2, cluster, j))
                 for r in range(first, stop):
                     values, weight = load(rows, (r, j)), weight_of(source, start + r)

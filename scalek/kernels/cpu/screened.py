@@ -38,10 +38,8 @@ def nearest(
 @kernel
 def potentials(source: Source, screen: Screen, closest: Host) -> Host:
     sieve, picks = sieve_for(screen), scratch(np.intp, SCREENED_ROWS)
-    rows, lanes = (
-        scratch(screen.origin, (SCREENED_ROWS, len(screen.origin))),
-        lanes_of(screen.origin),
-    )
+    rows = scratch(screen.origin, (SCREENED_ROWS, len(screen.origin)))
+    lanes = lanes_of(rows)
     result, before = scratch(np.float64, len(screen.centers)), 0.0
     for first in range(0, source.n_rows, SCREENED_ROWS):
         for r in range(sift(sieve, rows, 0, stage_from(source, first, picks, rows))):

@@ -45,10 +45,8 @@ def _distance_sums(
 ) -> None:
     points, order = pairing.points, pairing.order
     lanes = lanes_of(points)
-    picks, rows = (
-        scratch(np.intp, length),
-        scratch(points, (staged_length(source, lanes), len(source.shift))),
-    )
+    picks = scratch(np.intp, length)
+    rows = scratch(points, (staged_length(source, lanes), len(source.shift)))
     panels = scratch(points, (length // lanes, source.n_features, lanes))
     weights, down = scratch(points, length), scratch(points, length)
     askers, across = scratch(np.intp, len(points)), scratch(points, (2 * TALL_ROWS, lanes))
