@@ -18,7 +18,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import scalek
 from benchmarks import peers
 from benchmarks.datasets import mixture
-from benchmarks.harness import alone, duration, heading, race, require, row, selected
+from benchmarks.harness import alone, duration, heading, race, require, row, selected, times
 from benchmarks.kmeans import fit, random_rows
 from benchmarks.reference_sse import sse
 
@@ -128,7 +128,7 @@ def calls():
                 for name, result in races.items():
                     theirs = result.peers[result.fastest].seconds + converting["rand" in name]
                     ours = alone(partial(cases[name][0], *held)).seconds
-                    ratios[name].append(f"{theirs / ours:.1f}")
+                    ratios[name].append(times(theirs / ours))
         for name, result in races.items():
             row(name, result.peer_cell, *ratios[name])
 

@@ -43,7 +43,7 @@ class Race:
 
     @property
     def cells(self) -> list[str]:
-        return [duration(self.ours.seconds), self.peer_cell, f"{self.ratio:.1f}x"]
+        return [duration(self.ours.seconds), self.peer_cell, f"{times(self.ratio)}x"]
 
     @property
     def peer_cell(self) -> str:
@@ -51,7 +51,7 @@ class Race:
 
     @property
     def brief(self) -> str:
-        return f"{duration(self.ours.seconds)}, {self.ratio:.1f}x {self.fastest}"
+        return f"{duration(self.ours.seconds)}, {times(self.ratio)}x {self.fastest}"
 
 
 RACE_COLUMNS = ["scalek", "Fastest peer", "Ratio"]
@@ -60,7 +60,8 @@ RACE_COLUMNS = ["scalek", "Fastest peer", "Ratio"]
 def clock(call: Callable[[], Any]) -> tuple[float, Any]:
     """One timing. A very short call is repeated, and the median taken."""
     samples: list[float] = []
-    while sum(samples) < 0.1:
+    end = time.perf_counter() + 0.1
+    while not samples or time.perf_counter() < end:
         start = time.perf_counter()
         result = call()
         samples.append(time.perf_counter() - start)
@@ -95,6 +96,10 @@ def alone(call: Callable[[], Any], rounds: int = 3) -> Timing:
 
 def duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
+
+
+def times(ratio: float) -> str:
+    return f"{ratio:.1f}" if ratio >= 0.3 else f"{ratio:.2f}"
 
 
 def heading(title: str, *columns: str) -> None:

@@ -18,7 +18,7 @@ import pyarrow.parquet
 import xarray as xr
 
 from benchmarks.datasets import mixture
-from benchmarks.harness import alone, clock, duration, heading, require, row
+from benchmarks.harness import alone, clock, duration, heading, race, require, row
 from benchmarks.kmeans import fit
 from scalek.cli import main
 
@@ -99,25 +99,17 @@ def csv():
 def startup():
     """Whole processes."""
     heading("Start-up", "Command", "Time")
+    usual = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
     def process(*words, **variables):
-        return partial(
-            subprocess.run,
-            [sys.executable, *words],
-            check=True,
-            capture_output=True,
-            env=os.environ | variables,
-        )
+        command, environment = [sys.executable, *words], usual | variables
+        return partial(subprocess.run, command, check=True, capture_output=True, env=environment)
 
     row("`scalek --help`", duration(alone(process("-m", "scalek", "--help"), 5).seconds))
-    row(
-        "`scalek choose-k sample:iris`",
-        duration(alone(process("-m", "scalek", "choose-k", "sample:iris"), 5).seconds),
-    )
-    row(
-        "A script that does the same with scikit-learn",
-        duration(alone(process("-c", SCRIPT), 5).seconds),
-    )
+    iris = process("-m", "scalek", "choose-k", "sample:iris")
+    result = race(iris, {"script": process("-c", SCRIPT)}, rounds=7)
+    row("`scalek choose-k sample:iris`", duration(result.ours.seconds))
+    row("A script that does the same with scikit-learn", duration(result.peers["script"].seconds))
     for sample in ("iris", "digits"):
         with tempfile.TemporaryDirectory() as empty:
             seconds, _ = clock(
