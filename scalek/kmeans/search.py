@@ -8,14 +8,17 @@ Hartigan's method, and after failures the choices grow more random (`heat`).
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from scalek.backends.threads import Threads
 from scalek.data.inputs import points_of
-from scalek.kernels.block import Block, Host
+from scalek.kernels.block import Host
 from scalek.kernels.cpu import partition as hartigan
+from scalek.kernels.cpu.breathing import add_centers, drop_centers
 from scalek.kernels.cpu.staging import padded
 from scalek.kmeans.seeding import plus_plus
 from scalek.settings import current
@@ -31,6 +34,8 @@ _THREAD_WORK = 4 * 10**7
 _SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER = 8192, 24
 _RIVALS, _RIVAL_CLUSTERS = 4, 64  # With more clusters, a sample's errors average out.
 _ROUGH, _FINE = 2e-3, 2e-4  # Settling ends when a round gains less than such a share of the SSE.
+_CONFIRMATIONS = 8  # The search ends once it has come back to its best result so often:
+_SMOOTH_ROWS = 1500  # in a row, with fewer rows than this, which make many near-equal optima.
 _SHALLOW = 8  # How many centres a step moves, once moving more has stopped paying.
 _SETBACK = 0.08  # The search may go on from a result this share of a cluster's error worse.
 
@@ -76,9 +81,29 @@ def _distinct(states: list[_State], n_rows: int) -> list[_State]:
     return kept
 
 
-def _patience(n_clusters: int) -> int:
-    """How many steps in a row may fail."""
-    return min(10 * n_clusters - 10, 20 + 6 * n_clusters)
+@dataclass
+class _Patience:
+    """Counts the steps since the best result, to say when to give up."""
+
+    n_clusters: int
+    n_rows: int
+    failures: int = 0
+    returns: int = 0  # Failures that led back to the best result,
+    streak: int = 0  # and how many of those came last.
+
+    def note(self, sse: float, best: float) -> None:
+        if sse < best * (1 - _FINE):
+            self.failures = self.returns = self.streak = 0
+            return
+        returned = sse < best * (1 + 2 * _FINE)
+        self.failures, self.returns = self.failures + 1, self.returns + returned
+        self.streak = self.streak + 1 if returned else 0
+
+    @property
+    def spent(self) -> bool:
+        confirmations = self.returns if self.n_rows >= _SMOOTH_ROWS else self.streak
+        most_failures = min(10 * self.n_clusters - 10, 20 + 6 * self.n_clusters)
+        return confirmations >= _CONFIRMATIONS or self.failures >= most_failures
 
 
 class _Search:
@@ -94,82 +119,49 @@ class _Search:
         """The best few results that differ, best first."""
         n_clusters = len(seeds)
         current = self._settle(padded(seeds, seeds.dtype), _ROUGH)
-        found, depth, failures = [current], max(2, n_clusters // 8), 0
-        while self.effort > 0 and failures < _patience(n_clusters) and found[0].sse > 0:
-            heat = min(failures / 2, 2) * self.rng.random()
+        found, depth = [current], max(2, n_clusters // 8)
+        patience = _Patience(n_clusters, self.n_rows)
+        while self.effort > 0 and not patience.spent and found[0].sse > 0:
+            heat = min(patience.failures / 2, 2) * self.rng.random()
             grown = self._settle(self._add(current.partition, depth, heat), _ROUGH)
             trial = self._settle(self._drop(grown.partition, n_clusters, heat / 3), _FINE)
-            failures = 0 if trial.sse < found[0].sse * (1 - _FINE) else failures + 1
-            if failures and depth > _SHALLOW:
+            patience.note(trial.sse, found[0].sse)
+            if patience.failures and depth > _SHALLOW:
                 depth //= 2
-            elif failures:
+            elif patience.failures:
                 depth = int(self.rng.integers(min(_SHALLOW, n_clusters))) + 1
             found = _distinct([*found, trial], self.n_rows)[:n_kept]
             if trial.sse < found[0].sse * (1 + _SETBACK / n_clusters):
                 current = trial
         if self.effort > 0:
-            found[0] = self._settle(found[0].partition.centers, 0)
+            found[0] = self._settle(found[0].partition.centers, 0.0)
         return found
 
     def _settle(self, centers: Host, tolerance: float) -> _State:
         """Move rows between clusters until a round gains less than a share `tolerance`."""
         sample, partition = self.sample, hartigan.Partition.around(centers, self.sample)
-        self._over_rows(hartigan.assign, centers, sample.panels, centers, partition.labels)
-        hartigan.recenter(sample, partition)
-        for _ in range(100):
-            self._over_rows(hartigan.compare, centers, sample, partition)
-            sse, moved = hartigan.transfer(sample, partition, tolerance)
-            if not moved:
-                break
+        work = self.n_rows * _row_cost(centers[:, : self.n_features])
+        if work < _THREAD_WORK:
+            sse, n_passes = hartigan.settle(sample, partition, tolerance)
+        else:
+            over_rows = partial(self._over_rows, work)
+            sse, n_passes = hartigan.settle_by(over_rows, sample, partition, tolerance)
+        self.effort -= n_passes * (work + _ROUND_OVERHEAD)
         return _State(sse, partition)
 
-    def _over_rows(self, kernel: Callable[..., None], centers: Host, *arguments: object) -> None:
-        work = self.n_rows * _row_cost(centers[:, : self.n_features])
-        self.effort -= work + _ROUND_OVERHEAD
-        if work < _THREAD_WORK:
-            kernel(0, self.n_rows, *arguments)
-            return
+    def _over_rows(self, work: int, task: Callable[[int, int], None]) -> None:
         step = 64 * math.ceil(self.n_rows / 64 / max(2 * self.threads.n_threads, work / 1e10))
-        self.threads.collect(
-            lambda start: kernel(start, min(start + step, self.n_rows), *arguments),
-            range(0, self.n_rows, step),
-        )
+        starts = range(0, self.n_rows, step)
+        self.threads.collect(lambda start: task(start, min(start + step, self.n_rows)), starts)
 
     def _add(self, partition: hartigan.Partition, count: int, heat: float) -> Host:
-        """Give a second centre to clusters of high error, toward one of their far rows."""
-        centers, labels = partition.centers, partition.labels[: self.n_rows]
-        row_errors = self.sample.weights * partition.own[: self.n_rows]
-        errors = np.bincount(labels, row_errors, len(centers))
-        noise = self.rng.lognormal(0, heat, len(centers))
-        split = np.argsort(-errors * noise)[: min(count, np.count_nonzero(errors))]
-        wanted = np.zeros(len(centers), bool)
-        wanted[split] = True
-        members = np.flatnonzero(wanted[labels])
-        # An exponential race draws one row of each cluster by its error: the last write wins.
-        members = members[np.argsort(row_errors[members] / self.rng.exponential(size=len(members)))]
-        drawn = np.empty(len(centers), np.intp)
-        drawn[labels[members]] = members
-        reach = self.rng.random((len(split), 1), centers.dtype)
-        added = centers[split] + reach * (self.sample.rows[drawn[split]] - centers[split])
-        return np.concatenate([centers, added])
+        n_clusters, width = partition.centers.shape
+        noise, draws = self.rng.lognormal(0, heat, n_clusters), self.rng.random((count, 2))
+        centers = np.empty((n_clusters + count, width), partition.centers.dtype)
+        return centers[: add_centers(self.sample, partition, noise, draws, centers)]
 
     def _drop(self, partition: hartigan.Partition, n_clusters: int, heat: float) -> Host:
-        """Keep `n_clusters` centres. The nearest to a dropped one stays, to take over its rows."""
-        centers, rows = partition.centers, slice(self.n_rows)
-        losses = self.sample.weights * (partition.other[rows] - partition.own[rows])
-        surplus = len(centers) - n_clusters
-        weakest = np.argsort(
-            np.bincount(partition.labels[rows], losses, len(centers))
-            * self.rng.lognormal(0, heat, len(centers))
-        )[: 2 * surplus]
-        block = Block.of_points(centers[weakest])
-        between = block.kernels.distances(block, centers, "sqeuclidean")
-        between[np.arange(len(weakest)), weakest] = np.inf
-        kept, heirs = np.ones(len(centers), bool), set()
-        for center, neighbour in zip(
-            weakest.tolist(), between.argmin(axis=1).tolist(), strict=True
-        ):
-            if surplus and center not in heirs:
-                kept[center], surplus = False, surplus - 1
-                heirs.add(neighbour)
-        return centers[kept]
+        noise = self.rng.lognormal(0, heat, len(partition.centers))
+        centers = np.empty_like(partition.centers[:n_clusters])
+        drop_centers(self.sample, partition, noise, centers)
+        return centers

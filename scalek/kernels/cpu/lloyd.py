@@ -9,43 +9,45 @@ Rows that are due go through the same tiles as a dense pass, and move in the sam
 bounds change the time but never a bit of the result.
 """
 
+from typing import Any
+
 import numpy as np
 
 from scalek.kernels.block import Block, Host
-from scalek.kernels.cpu.jit import helper, inlined, kernel
+from scalek.kernels.cpu.groups import Groups, step_groups
+from scalek.kernels.cpu.jit import helper, kernel
+from scalek.kernels.cpu.moving import SUMS, WEIGHT, add, move
 from scalek.kernels.cpu.nearest import nearest_two
+from scalek.kernels.cpu.screening import (
+    SCREENED_ROWS,
+    Sieve,
+    cheapest,
+    screen_of,
+    sieve_for,
+    sift,
+)
 from scalek.kernels.cpu.simd import (
-    first_true,
-    fma,
-    lane_numbers,
     lanes_of,
-    load,
-    load_like,
     scratch,
-    smallest,
     sqrt,
     store,
-    where,
 )
 from scalek.kernels.cpu.staging import (
     Source,
+    buffers_for,
     fetch_ahead,
     pack,
     padded,
     panels_of,
     source_of,
-    squared_distance,
     stage,
-    staged_length,
     weight_of,
 )
-from scalek.kernels.cpu.tiles import TALL_ROWS, WIDE_PANELS, tall_picks, tall_squares
+from scalek.kernels.cpu.tiles import WIDE_PANELS
 from scalek.kernels.records import Assignment, Step
 
 _EPSILON = {4: 2.0**-23, 8: 2.0**-52}
 _SCANNED_ROWS = 4096
-_GROUPED_ROWS = 384  # Enough rows at once that each group finds several tiles of work.
-_WEIGHT, _COUNT, _SUMS = 6, 7, 8  # Columns of a change, placed so that the sums are aligned.
 
 
 def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
@@ -54,9 +56,8 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
     if assignment.labels is None:
         # Until its first step, a row belongs to an extra cluster that is always due.
         assignment.labels = np.full(block.n_rows * assignment.wanted, n_clusters, np.int32)
-        assignment.bounds = np.zeros(
-            (block.n_rows, n_groups + 1) if n_groups > 1 else block.n_rows * n_groups, dtype
-        )
+        shape = (block.n_rows, n_groups + 1) if n_groups > 1 else block.n_rows * n_groups
+        assignment.bounds = np.zeros(shape, dtype)
     if step.layout is None:
         step.layout = _layout(step, dtype)
     bounds = assignment.bounds
@@ -64,31 +65,29 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
         bounds = assignment.gaps = np.zeros(block.n_rows, dtype)
     # Covers the rounding of a distance and of the bounds made from it.
     slack = _EPSILON[dtype.itemsize] * (n_features / 2 + 8)
-    run, labels = _step_groups if n_groups > 1 else _step, assignment.labels.view(np.uint32)
-    return run(source_of(block), *step.layout, slack, labels, bounds)[
-        :, _WEIGHT : _SUMS + n_features
-    ]
+    run, labels = step_groups if n_groups > 1 else _step, assignment.labels.view(np.uint32)
+    *layout, screen = step.layout
+    sieve = None if screen is None else sieve_for(screen)
+    change = run(source_of(block), *layout, sieve, slack, labels, bounds)
+    return change[:, WEIGHT : SUMS + n_features]
 
 
-def _layout(step: Step, dtype: np.dtype) -> tuple[Host, ...]:
-    origin = np.zeros(-(-len(step.origin) // 8) * 8)
-    origin[: len(step.origin)] = step.origin
-    shared = np.array(step.centers, dtype, order="C"), origin
+def _layout(step: Step, dtype: np.dtype) -> tuple[Any, ...]:
+    """The kernel's arguments that all blocks share, and last a screen or None."""
+    centers, origin = step.centers, padded(step.origin[None], np.dtype(np.float64))[0]
+    shared = np.array(centers, dtype, order="C"), origin
     if step.travel is None:
-        return *shared, np.zeros(len(step.centers) + 1)
+        return *shared, np.zeros(len(centers) + 1), screen_of(centers, dtype)
     groups, of_center, of_group = step.travel
     of_center = np.append(of_center, np.inf)
     if len(groups) == 1:
-        return *shared, of_center + of_group
-    members = groups.ravel()
-    return (
-        padded(step.centers, dtype),
-        origin,
-        of_center,
-        of_group,
-        members,
-        panels_of(step.centers[members[members >= 0]], dtype),
-    )
+        return *shared, of_center + of_group, screen_of(centers, dtype)
+    members = np.append(groups, -1)
+    in_order = members[members >= 0]
+    panels = panels_of(centers[in_order], dtype)
+    grouped = Groups(of_center, of_group, members, groups.shape[1], panels)
+    screen = screen_of(centers[in_order], dtype, ranks=in_order)
+    return padded(centers, dtype), origin, grouped, screen
 
 
 @kernel
@@ -97,21 +96,16 @@ def _step(
     centers: Host,
     origin: Host,
     travel: Host,
+    sieve: Sieve | None,
     slack: float,
     labels: Host,
     bounds: Host,
 ) -> Host:
     """With one number a row: the `travel` of its cluster at which the row falls due."""
-    lanes = lanes_of(centers)
-    length = staged_length(source, WIDE_PANELS * lanes)
-    due, rows = scratch(np.intp, _SCANNED_ROWS), scratch(centers, (length, len(source.shift)))
-    panels = scratch(centers, (length // lanes, source.n_features, lanes))
-    picks, nearest, gaps = (
-        scratch(due, length),
-        scratch(np.uint32, length),
-        scratch(centers, length),
-    )
-    change = scratch(np.float64, (len(centers), _SUMS + len(origin)))
+    picks, rows, panels = buffers_for(source)
+    length, lanes, due = len(rows), lanes_of(centers), scratch(np.intp, _SCANNED_ROWS)
+    nearest, gaps = scratch(np.uint32, length), scratch(centers, length)
+    change = scratch(np.float64, (len(centers), SUMS + len(origin)))
     for start in range(0, source.n_rows, len(due)):
         n_due = _collect_due(source.n_rows, labels, bounds, travel, start, due)
         for first in range(0, n_due, length):
@@ -122,20 +116,36 @@ def _step(
             if 2 * n_due < len(due):  # The processor fetches a dense run of rows by itself.
                 stop = first + 2 * length
                 fetch_ahead(source, due, first + count, stop if stop < n_due else n_due)
-            pack(rows, count, panels)
-            for r in range(0, count, WIDE_PANELS * lanes):
-                label, best, second = nearest_two(centers, panels, r // lanes)
-                store(nearest, r, label)
-                store(gaps, r, sqrt(second) * (1 - slack) - sqrt(best) * (1 + slack))
+            if sieve is None:
+                pack(rows, count, panels)
+                for r in range(0, count, WIDE_PANELS * lanes):
+                    label, best, second = nearest_two(centers, panels, r // lanes)
+                    store(nearest, r, label)
+                    store(gaps, r, sqrt(second) * (1 - slack) - sqrt(best) * (1 + slack))
+            else:
+                _screen_two(sieve, rows, count, slack if len(bounds) else 0.0, nearest, gaps)
             for r in range(np.uintp(count)):
                 row, cluster = np.uintp(picks[r]), nearest[r]
                 if len(bounds):
                     bounds[row] = gaps[r] + travel[cluster] * (1 - slack)
                 if len(labels) == 0:
-                    _add(change, cluster, rows, r, origin, weight_of(source, row))
+                    add(change, cluster, rows, r, origin, weight_of(source, row))
                 elif cluster != labels[row]:
-                    _move(source, rows, r, row, cluster, origin, labels, change)
+                    move(source, rows, r, row, cluster, origin, labels, change)
     return change
+
+
+@helper
+def _screen_two(
+    sieve: Sieve, rows: Host, count: int, slack: float, nearest: Host, gaps: Host
+) -> None:
+    """What the wide tiles find. Without `slack`, no gaps are wanted."""
+    for first in range(0, count, SCREENED_ROWS):
+        for i in range(sift(sieve, rows, first, count)):
+            nearest[first + i], best = cheapest(sieve, rows, first + i, i)
+            if slack:
+                second = cheapest(sieve, rows, first + i, i)[1]
+                gaps[first + i] = np.sqrt(second) * (1 - slack) - np.sqrt(best) * (1 + slack)
 
 
 @helper
@@ -148,143 +158,3 @@ def _collect_due(
         due[count] = row
         count += np.uintp(not (len(bounds) and bounds[row] > travel[labels[row]]))
     return np.intp(count)
-
-
-@kernel
-def _step_groups(
-    source: Source,
-    centers: Host,
-    origin: Host,
-    of_center: Host,
-    of_group: Host,
-    members: Host,
-    panels: Host,
-    slack: float,
-    labels: Host,
-    bounds: Host,
-) -> Host:
-    """With a lower bound per group, and the upper bound in the last column."""
-    n_groups, length = len(of_group), _GROUPED_ROWS
-    group_size = len(members) // n_groups
-    due, rows = scratch(np.intp, length), scratch(centers, (length, len(source.shift)))
-    askers, n_askers = scratch(np.intp, (n_groups, length)), scratch(np.intp, n_groups)
-    slots, best = scratch(np.intp, length), scratch(centers, length)
-    rivals = scratch(centers, (length, n_groups))
-    group_of = scratch(np.intp, len(centers) + 1)
-    change = scratch(np.float64, (len(centers), _SUMS + len(origin)))
-    for slot in range(len(members)):
-        group_of[members[slot]] = slot // group_size
-    row = 0
-    while row < source.n_rows:
-        count = 0
-        while row < source.n_rows and count < length:
-            due[count] = row
-            count += _is_due(bounds, row, bounds[row, n_groups] + of_center[labels[row]], of_group)
-            row += 1
-        stage(source, due, count, rows)
-
-        for r in range(count):
-            i, label, upper = due[r], labels[due[r]], np.inf
-            slots[r], best[r] = -1, np.inf
-            if label < len(centers):
-                upper = np.sqrt(squared_distance(rows, r, centers, label)) * (1 + slack)
-                bounds[i, n_groups] = upper - of_center[label] * (1 - slack)
-            if _is_due(bounds, i, upper, of_group):
-                slots[r] = 0
-                for g in range(np.uintp(n_groups)):
-                    asks = (bounds[i, g] <= upper + of_group[g]) | (g == group_of[label])
-                    rivals[r, g] = np.inf if asks else -1
-                    askers[g, np.uintp(n_askers[g])] = r
-                    n_askers[g] += asks
-
-        for g in range(n_groups):
-            _search_group(
-                rows, askers, n_askers[g], g, group_size, panels, members, slots, best, rivals
-            )
-            n_askers[g] = 0
-
-        for r in range(count):
-            if slots[r] >= 0:
-                i, label = due[r], members[slots[r]]
-                for g in range(np.uintp(n_groups)):
-                    if rivals[r, g] >= 0:
-                        bounds[i, g] = (np.sqrt(rivals[r, g]) + of_group[g]) * (1 - slack)
-                bounds[i, n_groups] = np.sqrt(best[r]) * (1 + slack) - of_center[label] * (
-                    1 - slack
-                )
-                if label != labels[i]:
-                    _move(source, rows, r, i, label, origin, labels, change)
-    return change
-
-
-@inlined
-def _is_due(bounds: Host, row: int, upper: float, of_group: Host) -> bool:
-    due = False
-    for g in range(np.uintp(len(of_group))):
-        due |= bounds[row, g] <= upper + of_group[g]
-    return due
-
-
-@helper
-def _search_group(
-    rows: Host,
-    askers: Host,
-    count: int,
-    group: int,
-    group_size: int,
-    panels: Host,
-    members: Host,
-    slots: Host,
-    best: Host,
-    rivals: Host,
-) -> None:
-    """Compare some staged rows with one group.
-
-    Keeps, per row, the slot in `members` of the nearest centre so far, its squared distance, and
-    the least squared distance to any other centre of each group.
-    """
-    lanes = lanes_of(rows)
-    for slot in range(group * group_size, (group + 1) * group_size, lanes):
-        for first in range(0, count if members[slot] >= 0 else 0, TALL_ROWS):
-            picks = tall_picks(askers, (group, first), count)
-            tile = tall_squares(rows, picks, panels, slot // lanes)
-            for t in range(TALL_ROWS if first + TALL_ROWS < count else count - first):
-                r, least = np.uintp(picks[t]), smallest(tile[t])
-                if least <= best[r]:
-                    lane = first_true(tile[t] == least)
-                    if least < best[r] or members[slot + lane] < members[slots[r]]:
-                        beaten = slots[r] // group_size
-                        if best[r] < rivals[r, beaten]:
-                            rivals[r, beaten] = best[r]
-                        slots[r], best[r] = slot + lane, least
-                        least = smallest(where(lane_numbers(rows) == lane, np.inf, tile[t]))
-                if least < rivals[r, group]:
-                    rivals[r, group] = least
-
-
-@inlined
-def _move(
-    source: Source,
-    rows: Host,
-    r: int,
-    row: int,
-    cluster: int,
-    origin: Host,
-    labels: Host,
-    change: Host,
-) -> None:
-    """Put a row, which is staged at `r`, in another cluster."""
-    weight, previous = weight_of(source, row), labels[row]
-    labels[row] = cluster
-    _add(change, cluster, rows, r, origin, weight)
-    if previous < len(change):
-        _add(change, previous, rows, r, origin, -weight)
-
-
-@inlined
-def _add(change: Host, cluster: int, rows: Host, r: int, origin: Host, weight: float) -> None:
-    change[cluster, _WEIGHT] += weight
-    change[cluster, _COUNT] += (weight > 0) - (weight < 0)
-    for j in range(0, len(origin), lanes_of(origin)):
-        offset = load_like(load(origin, j), rows, (r, j)) - load(origin, j)
-        store(change, (cluster, _SUMS + j), fma(offset, weight, load(change, (cluster, _SUMS + j))))

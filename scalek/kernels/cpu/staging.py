@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 
 from scalek.kernels.block import Block, Host
-from scalek.kernels.cpu.jit import helper, inlined, kernel
+from scalek.kernels.cpu.jit import allocator, helper, inlined, kernel
 from scalek.kernels.cpu.simd import (
     VECTOR_BYTES,
     Emitter,
@@ -24,17 +24,19 @@ from scalek.kernels.cpu.simd import (
     lanes_of,
     load,
     operation,
+    scratch,
     splat,
     store,
     total,
     vector_of,
     where,
 )
-from scalek.kernels.cpu.tiles import transpose, transposed
+from scalek.kernels.cpu.tiles import WIDE_PANELS, transpose, transposed
 
 NO_WEIGHTS = np.empty(0)
 _HALF = np.dtype([("bits", np.uint16)])  # Numba has no float16, so it travels as a record.
 _STAGED_BYTES = 4 * 1024
+_ROWS_AHEAD, _COLUMN_AHEAD = 4096, 256  # Bytes that memory is asked for before they are read.
 
 
 class Source(NamedTuple):
@@ -51,6 +53,14 @@ class Source(NamedTuple):
     centred: bool
     unit: bool
     weights: Host
+
+
+class Buffers(NamedTuple):
+    """Room for the rows of some wide tiles."""
+
+    picks: Host
+    rows: Host
+    panels: Host
 
 
 def source_of(block: Block) -> Source:
@@ -75,11 +85,11 @@ def _element(dtype: np.dtype) -> Host:
     return np.empty(0, {"e": _HALF, "?": np.uint8}.get(dtype.char, dtype))
 
 
-def padded(rows: Host, dtype: np.dtype) -> Host:
-    """A copy of `rows` with zeros added to make whole vectors."""
+def padded(rows: Host, dtype: np.dtype, length: int = 0) -> Host:
+    """A copy of `rows` with zeros added to make whole vectors, and at least `length` rows."""
     lanes = VECTOR_BYTES // dtype.itemsize
-    result = np.zeros((len(rows), -(-rows.shape[1] // lanes) * lanes), dtype)
-    result[:, : rows.shape[1]] = rows
+    result = np.zeros((max(len(rows), length), -(-rows.shape[1] // lanes) * lanes), dtype)
+    result[: len(rows), : rows.shape[1]] = rows
     return result
 
 
@@ -141,24 +151,25 @@ def _read_square(
     columns = []
     for j in map(cgutils.intp_t, range(lanes)):
         real = builder.icmp_signed("<", j, n_left)
-        values = _read(
-            e, builder.select(real, builder.add(address, builder.mul(j, step)), address), lanes
-        )
+        start = builder.select(real, builder.add(address, builder.mul(j, step)), address)
+        _fetch(e, builder.add(start, cgutils.intp_t(_COLUMN_AHEAD)))
+        values = _read(e, start, lanes)
         columns.append(builder.select(real, values, ir.Constant(values.type, None)))
     row, column = e.integers(2, index)
     for r, vector in enumerate(transposed(e, columns)):
         e.write(e.address(1, rows, [builder.add(row, cgutils.intp_t(r)), column]), vector)
 
 
-@operation(lambda address: types.void)
-def _prefetch(e: Emitter, address: Value) -> None:
+def _fetch(e: Emitter, address: Value) -> None:
+    """Any address is safe to ask for."""
     kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
     function = cgutils.get_or_insert_function(e.builder.module, kind, "llvm.prefetch.p0")
     to_read, into_every_cache, as_data = map(cgutils.int32_t, (0, 3, 1))
-    e.builder.call(
-        function,
-        [e.builder.inttoptr(address, cgutils.voidptr_t), to_read, into_every_cache, as_data],
-    )
+    pointer = e.builder.inttoptr(address, cgutils.voidptr_t)
+    e.builder.call(function, [pointer, to_read, into_every_cache, as_data])
+
+
+_prefetch = operation(lambda address: types.void)(_fetch)
 
 
 @helper
@@ -166,6 +177,14 @@ def staged_length(source: Source, multiple: int) -> int:
     """How many rows to stage at once: within L1, unless one `multiple` of them is more."""
     times = _STAGED_BYTES // (multiple * source.shift.nbytes)
     return multiple * times if times else multiple
+
+
+@allocator
+def buffers_for(source: Source) -> Buffers:
+    like, lanes = source.shift, lanes_of(source.shift)
+    length = staged_length(source, WIDE_PANELS * lanes)
+    panels = scratch(like, (length // lanes, source.n_features, lanes))
+    return Buffers(scratch(np.intp, length), scratch(like, (length, len(like))), panels)
 
 
 @inlined
@@ -184,9 +203,8 @@ def stage(source: Source, picks: Host, count: int, rows: Host) -> None:
         vectorised = _stage_squares(source, picks, count, rows)
     for j in range(source.n_features if vectorised < count else 0):
         for r in range(vectorised, count):
-            value = _read_number(
-                element, rows, source.address + picks[r] * source.row_stride + j * step
-            )
+            address = source.address + picks[r] * source.row_stride + j * step
+            value = _read_number(element, rows, address)
             rows[np.uintp(r), np.uintp(j)] = (value - shift[np.uintp(j)]) * factor[np.uintp(j)]
     if source.unit:
         _project(rows, count, source.n_features, source.centred)
@@ -203,14 +221,17 @@ def _stage_vectors(source: Source, picks: Host, count: int, rows: Host) -> int:
     last_shift, last_factor = load(shift, last), load(factor, last)
     highest_row = (source.n_rows - 1) * stride if stride > 0 else 0
     limit = highest_row - (len(shift) - source.n_features) * size
+    ahead = _ROWS_AHEAD if count and picks[count - 1] - picks[0] < 2 * count else 0
     for r in range(count):
         offset = picks[np.uintp(r)] * stride
         if offset > limit:
             return r
         if last:
             for j in range(0, last, lanes):
+                _prefetch(address + offset + j * size + ahead)
                 values = _read_vector(element, rows, address + offset + j * size)
                 store(rows, (r, j), (values - load(shift, j)) * load(factor, j))
+        _prefetch(address + offset + last * size + ahead)
         values = _read_vector(element, rows, address + offset + last * size)
         store(rows, (r, last), where(wanted, (values - last_shift) * last_factor, 0))
     return count
@@ -222,21 +243,12 @@ def _stage_squares(source: Source, picks: Host, count: int, rows: Host) -> int:
     lanes, adjacent = lanes_of(rows), 0
     while adjacent < count and picks[np.uintp(adjacent)] == picks[0] + adjacent:
         adjacent += 1
-    done = adjacent - adjacent % lanes
+    done, step = adjacent - adjacent % lanes, source.feature_stride
     for j in range(0, source.n_features, lanes):
         shift, factor = load(source.shift, j), load(source.factor, j)
         for first in range(0, done, lanes):
-            address = (
-                source.address + (picks[0] + first) * source.row_stride + j * source.feature_stride
-            )
-            _read_square(
-                source.element,
-                rows,
-                (first, j),
-                address,
-                source.feature_stride,
-                source.n_features - j,
-            )
+            address = source.address + (picks[0] + first) * source.row_stride + j * step
+            _read_square(source.element, rows, (first, j), address, step, source.n_features - j)
             for r in range(first, first + lanes):
                 store(rows, (r, j), (load(rows, (r, j)) - shift) * factor)
     return done
@@ -254,9 +266,8 @@ def _project(rows: Host, count: int, n_features: int, centred: bool) -> None:
             sums = sums + where(lane_numbers(rows) < n_features - j, load(rows, (r, j)) - pivot, 0)
         mean = total(sums) / n_features
         for j in range(0, n_features, lanes):
-            values = where(
-                lane_numbers(rows) < n_features - j, load(rows, (r, j)) - pivot - mean, 0
-            )
+            wanted = lane_numbers(rows) < n_features - j
+            values = where(wanted, load(rows, (r, j)) - pivot - mean, 0)
             squares = fma(values, values, squares)
             store(rows, (r, j), values)
         scale = 1 / np.sqrt(total(squares))
@@ -292,6 +303,14 @@ def pack(rows: Host, count: int, panels: Host) -> None:
     for panel in range((count + lanes - 1) // lanes):
         for j in range(0, panels.shape[1], lanes):
             transpose(rows, (panel * lanes, j), panels, (panel, j))
+
+
+@inlined
+def pack_from(source: Source, start: int, buffers: Buffers) -> int:
+    """`stage_from`, then `pack`."""
+    count = stage_from(source, start, buffers.picks, buffers.rows)
+    pack(buffers.rows, count, buffers.panels)
+    return count
 
 
 @inlined

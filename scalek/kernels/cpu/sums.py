@@ -3,7 +3,7 @@
 import numpy as np
 
 from scalek.kernels.block import Block, Host
-from scalek.kernels.cpu.jit import helper, kernel
+from scalek.kernels.cpu.jit import helper, inlined, kernel
 from scalek.kernels.cpu.simd import (
     fma,
     lanes_of,
@@ -45,10 +45,8 @@ def _distance_sums(
 ) -> None:
     points, order = pairing.points, pairing.order
     lanes = lanes_of(points)
-    picks, rows = (
-        scratch(np.intp, length),
-        scratch(points, (staged_length(source, lanes), len(source.shift))),
-    )
+    picks = scratch(np.intp, length)
+    rows = scratch(points, (staged_length(source, lanes), len(source.shift)))
     panels = scratch(points, (length // lanes, source.n_features, lanes))
     weights, down = scratch(points, length), scratch(points, length)
     askers, across = scratch(np.intp, len(points)), scratch(points, (2 * TALL_ROWS, lanes))
@@ -93,7 +91,7 @@ def _relative_weights(source: Source, picks: Host, count: int, weights: Host) ->
     return unit
 
 
-@helper
+@inlined
 def _sum_tiles(
     pairing: Pairing,
     askers: Host,
