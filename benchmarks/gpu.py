@@ -214,6 +214,8 @@ def streaming():
     with scalek.config(device_memory="4GB"):
         # Read `once`, no block stays on the device: every byte crosses the bus in every pass.
         run = started(X, 32, backend="cupy" if machine.real else "numpy", once=True)()
+        if machine.real:
+            run.points.backend.pin(X)  # As a fit does.
         seconds = median(lambda: (run.assign(), run.update()))[0]
     sent = X.nbytes / seconds
     row("Lloyd, k=32", duration(seconds), f"{sent / 1e9:.1f} GB", f"{sent / rate:.0%}")

@@ -15,6 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 import scalek
 from scalek.data import inputs, placing
 from scalek.kernels.devices import to_host
+from scalek.kmeans import run
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -83,6 +84,8 @@ def placed(name):
     """Yields a function that moves a NumPy array there."""
     with ExitStack() as stack:
         stack.enter_context(scalek.config(kernels="portable" if "portable" in name else "auto"))
+        if name in ("strict", "cupy"):
+            stack.enter_context(patch.object(run, "AHEAD_WORK", 0))
         if name == "cupy-streamed":
             stack.enter_context(patch.dict(inputs.BACKENDS, auto="cupy"))
             stack.enter_context(patch.object(inputs, "place", place_streamed))

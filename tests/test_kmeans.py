@@ -213,7 +213,8 @@ def test_a_null_weight_omits_its_row():
     )
 
 
-def test_boundary_rows_on_a_device_take_the_hosts_route():
+def test_boundary_rows_on_a_device_take_the_hosts_route(monkeypatch):
+    monkeypatch.setattr("scalek.kmeans.run.AHEAD_WORK", 0)
     X = naive.mixture(3000, 4, 9, spread=1)[0]
     start = State(X[:9], margin=0.5, room=3000)
     on_host, on_device = (

@@ -1,17 +1,21 @@
 """Tasks on one GPU, and the copies that bring it host data."""
 
 import threading
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import cupy
 import cupyx
 import numpy as np
+from cupy.cuda import runtime
 
 from scalek.backends.threads import Threads
 from scalek.kernels.block import Array, Host
 
 _PIECE_BYTES = 8 * 2**20
+_pinned: set[range] = set()  # Addresses
 _local = threading.local()
 
 
@@ -26,6 +30,19 @@ class Gpu(Threads):
     def help_with(self, work: Callable[[], None]) -> None:
         with cupy.cuda.Device(self._device), self._stream:
             work()
+
+    def pin(self, rows: Host) -> None:
+        """While this backend lives, let the GPU read an array in place. The driver may refuse."""
+        span = range(rows.ctypes.data, rows.ctypes.data + rows.nbytes)
+        with suppress(runtime.CUDARuntimeError):
+            runtime.hostRegister(span.start, len(span), 0)
+            _pinned.add(span)
+            weakref.finalize(self, _unpin, span, rows)
+
+
+def _unpin(span: range, owner: Host) -> None:
+    _pinned.remove(span)
+    runtime.hostUnregister(span.start)
 
 
 def require_current(like: Array) -> None:
@@ -50,15 +67,23 @@ def upload(rows: Host, n_threads: int) -> Array:
     """
     if rows.nbytes <= _PIECE_BYTES:
         return cupy.asarray(rows, order="C")
-    result, step = cupy.empty(rows.shape, rows.dtype), max(1, _PIECE_BYTES // rows[0].nbytes)
+    ends = rows.ctypes.data, rows.ctypes.data + rows.nbytes - 1
+    in_place = rows.flags.c_contiguous and any(
+        ends[0] in span and ends[1] in span for span in tuple(_pinned)
+    )
+    result = cupy.empty(rows.shape, rows.dtype)
+    step = len(rows) if in_place else max(1, _PIECE_BYTES // rows[0].nbytes)
     # Kernels that are still queued may use what this memory held before.
     vacated = cupy.cuda.get_current_stream().record()
 
     def copy(start: int) -> None:
         piece = rows[start : start + step]
         with cupy.cuda.Device(result.device.id) as device:
-            staged, stream = _staging(piece, device.id)
-            np.copyto(staged, piece)
+            staged, stream = _staging(piece[:0] if in_place else piece, device.id)
+            if in_place:
+                staged = piece
+            else:
+                np.copyto(staged, piece)
             stream.wait_event(vacated)
             target = result.data + start * rows[0].nbytes
             target.copy_from_host_async(staged.ctypes.data, staged.nbytes, stream)

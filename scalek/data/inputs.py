@@ -61,7 +61,7 @@ def open_table(
 
     lazy, space = is_dask_array(matrix), Space.plain(matrix.shape[1], _arithmetic_dtype(matrix))
     n_clusters = max(n_clusters, len(classes))
-    job = Job(matrix, backend, source.local, space.dtype.itemsize, n_clusters, result_width)
+    job = Job(matrix, backend, source.local, space.dtype.itemsize, n_clusters, result_width, once)
     runner, lengths, n_kept, streams, on_device = place(job)
     edges = list(accumulate(lengths, initial=0))
     n_copiers = 1 if job.uses_dask else settings.n_threads

@@ -30,6 +30,7 @@ class Job(NamedTuple):
     itemsize: int  # Of the arithmetic.
     n_clusters: int = 1
     result_width: int = 1
+    once: bool = False  # Whether there is only one pass.
 
     @property
     def like(self) -> Array:
@@ -111,6 +112,8 @@ def _on_gpu(job: Job) -> Placement:
     state = n_rows * (8 + 4 * job.itemsize)  # At most, of labels, bounds and norms.
     runner = _dask(job, n_threads) if job.uses_dask else gpu.Gpu(n_threads, state <= budget / 5)
     runner.worker_memory = budget
+    if too_large and not (job.uses_dask or job.once) and _can_pin(job.matrix):
+        runner.pin(job.matrix)
     n_kept = np.searchsorted(np.cumsum(lengths) * stored, _KEPT_SHARE * min(budget, free), "right")
     return Placement(runner, lengths, int(n_kept), too_large or job.uses_dask, on_device=True)
 
@@ -150,6 +153,15 @@ def _dask(job: Job, n_threads: int) -> Any:
     from scalek.backends.dask import Dask
 
     return Dask(n_threads, local=job.backend in ("numpy", "cupy") or job.local)
+
+
+def _can_pin(array: Any) -> bool:
+    """Only memory that NumPy allocated: pinning a mapped file would load all of it."""
+    if not (isinstance(array, np.ndarray) and array.flags.c_contiguous):
+        return False
+    while isinstance(array.base, np.ndarray):
+        array = array.base
+    return array.base is None
 
 
 def _is_mapped(array: Any) -> bool:

@@ -15,6 +15,8 @@ from scalek.kmeans import bounds
 from scalek.lazy import lazy
 from scalek.settings import current
 
+AHEAD_WORK = 10**10  # After a shorter pass, running ahead costs the host more than it saves.
+
 # Something more to learn in a pass: a task on a block and its labels, and how to merge results.
 Extra = tuple[Callable[[Block, Assignment], Any], Callable[[Any, Any], Any]]
 NOTHING: Extra = (lambda block, assignment: None, lambda first, second: None)
@@ -35,7 +37,7 @@ class Run:
         self.travel = None if gaps else bounds.start_travel(points, centers)
         self.assignment_of = points.memo(Assignment)
         resident = points.on_device and points.backend.keeps_state and not points.streams
-        self._runs_ahead = resident and not gaps
+        self._runs_ahead = resident and not gaps and points.n_rows * centers.size >= AHEAD_WORK
         self._is_ahead = False
         summary = points.summary
         weight, largest = float(summary.weights[0]), max(-summary.low.min(), summary.high.max())
@@ -70,7 +72,7 @@ class Run:
         """Move to the means. Returns the sum of the squared steps."""
         before, update = self.centers, self._means(self.totals)
         report = start_fetch(update.report)
-        self._step_to(update.centers, update.report[0, :])
+        self._step_to(update.centers, (update.report if self._runs_ahead else report())[0, :])
         if self._runs_ahead:
             self.assign()
             self._is_ahead = True
