@@ -90,7 +90,8 @@ def neighbours(block: Block, centers: Host, offsets: Host, manhattan: bool) -> N
     n_rows, dtype = block.n_rows, block.space.dtype
     codes = np.zeros(n_rows + SPARE, np.int32)
     codes[:n_rows] = block.codes
-    found = Neighbours(*np.empty((2, len(codes)), dtype), np.empty_like(codes))
+    own, other = np.empty((2, len(codes)), dtype)
+    found = Neighbours(own, other, np.empty_like(codes))
     terms = np.array([np.ones(len(centers)), offsets], dtype)
     centers = np.array(centers, dtype, order="C")
     _neighbours(source_of(block), codes, centers, terms, manhattan, found)
