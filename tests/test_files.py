@@ -200,3 +200,11 @@ def test_published_tables(reference):
         open_data(tables / "penguins.csv")[:, :4],
         equal_nan=True,
     )
+
+
+def test_a_store_is_read_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    zarr.create_array("rows.zarr", data=BLOBS)
+    data = open_data("rows.zarr")
+    monkeypatch.chdir(tmp_path.parent)  # As a worker does.
+    assert np.array_equal(data.compute(), BLOBS)

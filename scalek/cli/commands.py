@@ -14,7 +14,7 @@ import numpy as np
 
 import scalek
 from scalek.cli import output, printable
-from scalek.cli.job import Job, check_outputs, load
+from scalek.cli.job import Job, check_outputs, check_visible, load
 from scalek.cli.output import Output
 from scalek.data import Points, open_table, survey
 from scalek.files.opening import reader_name
@@ -50,7 +50,7 @@ def _on_data(arguments: Namespace) -> Output:
         if arguments.scheduler:
             from scalek.backends.cluster import connect
 
-            stack.enter_context(connect(arguments.scheduler))
+            check_visible(arguments.file, stack.enter_context(connect(arguments.scheduler)))
         return _COMMANDS[arguments.command](arguments)
 
 
@@ -94,7 +94,7 @@ def _fit(arguments: Namespace) -> Output:
     findings += output.agreement(scores).lines
     fields = {name: getattr(model, f"{name}_") for name in ("inertia", "n_iter", "converged")}
     fields = {"k": k, **fields, "centers": model.cluster_centers_.tolist(), "cluster_sizes": sizes}
-    table = output.centers_table(model.cluster_centers_, sizes, points.feature_names)
+    table = output.centers_table(model.cluster_centers_, sizes, facts.fields["columns"])
     written = _write(arguments, job, model, findings, facts)
     lines = [*facts.lines, "", table, "", *findings, *written]
     return Output(lines, facts.fields | fields | scores)

@@ -26,6 +26,8 @@ def read_zarr(path: str, request: Request) -> Contents:
     import xarray as xr
 
     zarr = format_library("zarr")
+    # From another folder a worker would find no chunks, and Zarr reads those as its fill value.
+    path = path if "://" in path else os.path.abspath(path)
     store = zarr.open(path, mode="r")
     if isinstance(store, zarr.Array):
         return _from_matrix(lazy_store(store), request)
@@ -58,6 +60,7 @@ def read_netcdf(path: str, request: Request) -> Contents:
 
 
 def read_geotiff(path: str, request: Request) -> Contents:
+    path = path if "://" in path else os.path.abspath(path)  # Workers run in other folders.
     chunks = {"band": -1, "y": "auto", "x": -1}
     image = format_library("rioxarray").open_rasterio(path, chunks=chunks, lock=False)
     names = [str(band) for band in image["band"].values]
