@@ -148,7 +148,7 @@ GROWTH = [
 
 
 def growth():
-    """Time, and the most that NumPy and Numba hold beside the input, at ten times a size."""
+    """Time, and the most memory that NumPy allocates beside the input, at ten times a size."""
     heading("At ten times the size", "Call", "Ten times the", "Time", "Memory, MB")
     cases = {"`{0}`, {2:,} x {3:,}, k={4:,} | {1}".format(*case): case for case in GROWTH}
     for title, (name, grown, *shape) in selected(cases).items():
