@@ -5,7 +5,6 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,6 @@ import xarray as xr
 from pytest import approx
 
 from scalek.cli import main
-from scalek.cli.job import check_visible
 from tests import naive
 from tests.naive import BLOBS, GROUPS
 
@@ -211,13 +209,6 @@ def test_a_report_leads_with_the_hint_and_holds_no_password(capsys, table):
     page = Path("report.html").read_text()
     assert ("secret" in page, "memory://host/wide.csv" in page) == (False, True)
     assert page.index("Try --scale standard") < page.index("<img")
-
-
-def test_a_store_that_a_worker_cannot_see_is_refused():
-    os.mkdir("rows.zarr")
-    check_visible("rows.zarr", SimpleNamespace(run=lambda task, path: {"a": task(path)}))
-    with pytest.raises(FileNotFoundError, match="worker b cannot see"):
-        check_visible("rows.zarr", SimpleNamespace(run=lambda *_: {"a": True, "b": False}))
 
 
 def test_landsat_gives_a_label_map(scalek, reference):

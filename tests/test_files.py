@@ -208,3 +208,17 @@ def test_a_store_is_read_from_any_folder(tmp_path, monkeypatch):
     data = open_data("rows.zarr")
     monkeypatch.chdir(tmp_path.parent)  # As a worker does.
     assert np.array_equal(data.compute(), BLOBS)
+
+
+@pytest.mark.parametrize("route", ["array", "format 2", "path", "dataset"])
+def test_a_store_that_tasks_cannot_see_is_not_read_as_zeros(tmp_path, route):
+    path = tmp_path / "rows.zarr"
+    if route == "dataset":
+        xr.Dataset({"a": ("row", BLOBS[:, 0]), "b": ("row", BLOBS[:, 1])}).to_zarr(path)
+    else:
+        zarr.save_array(path, BLOBS, zarr_format=2 if route == "format 2" else 3)
+    X = open_data(path) if route in ("path", "dataset") else zarr.open(path)
+    labels = KMeans(3).fit_predict(X)
+    path.rename(tmp_path / "elsewhere")
+    with pytest.raises(FileNotFoundError, match="all workers share"):
+        labels.compute()

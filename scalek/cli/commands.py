@@ -14,7 +14,7 @@ import numpy as np
 
 import scalek
 from scalek.cli import output, printable
-from scalek.cli.job import Job, check_outputs, check_visible, load
+from scalek.cli.job import Job, check_outputs, load
 from scalek.cli.output import Output
 from scalek.data import Points, open_table, survey
 from scalek.files.opening import reader_name
@@ -50,7 +50,7 @@ def _on_data(arguments: Namespace) -> Output:
         if arguments.scheduler:
             from scalek.backends.cluster import connect
 
-            check_visible(arguments.file, stack.enter_context(connect(arguments.scheduler)))
+            stack.enter_context(connect(arguments.scheduler))
         return _COMMANDS[arguments.command](arguments)
 
 

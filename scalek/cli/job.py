@@ -11,7 +11,7 @@ from typing import Any
 import fsspec
 import numpy as np
 
-from scalek.files.opening import read, read_labels, reader_name
+from scalek.files.opening import read, read_labels
 from scalek.files.request import Request, extension
 from scalek.files.writing import check_label_path
 from scalek.settings import current
@@ -96,15 +96,6 @@ def check_outputs(arguments: Namespace) -> None:
         elif path.is_dir():
             raise IsADirectoryError(f"cannot write {name}: it is a folder")
         taken.append(Path(name))
-
-
-def check_visible(path: str, client: Any) -> None:
-    """A Zarr store that workers cannot see would not fail there, but read as its fill value."""
-    if "://" in path or not os.path.isdir(path) or reader_name(path) != "arrays.read_zarr":
-        return
-    location = os.path.abspath(path)
-    if blind := [name for name, seen in client.run(os.path.isdir, location).items() if not seen]:
-        raise FileNotFoundError(f"the worker {blind[0]} cannot see {location}: use shared storage")
 
 
 def _is_local_url(name: str | None) -> bool:

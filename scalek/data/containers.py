@@ -104,9 +104,12 @@ def lazy_store(store: Any) -> Array:
 def _reader(store: Any) -> Any:
     if isinstance(store, np.ndarray):  # `from_array` would copy it, even a mapped one.
         return _Slicer(store)
-    return (
-        ZarrRows(store) if is_instance(store, "zarr", "Array") and has_plain_rows(store) else store
-    )
+    if not is_instance(store, "zarr", "Array"):
+        return store
+    from scalek.data.zarr_store import guarded
+
+    array = guarded(store)
+    return ZarrRows(array) if has_plain_rows(array) else array
 
 
 class _Slicer:

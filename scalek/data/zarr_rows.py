@@ -20,10 +20,11 @@ def has_plain_rows(array: Any) -> bool:
     if len(codecs) != 2:  # Format 2 has none, nor has Zarr 2 the classes below.
         return False
     from zarr.codecs import BytesCodec, ZstdCodec
-    from zarr.storage import LocalStore
+
+    from scalek.data.zarr_store import FolderStore
 
     return (
-        type(array.store) is LocalStore
+        type(array.store) is FolderStore
         and list(map(type, codecs)) == [BytesCodec, ZstdCodec]
         and codecs[0].to_dict() == BytesCodec().to_dict()  # In this machine's byte order.
         and array.dtype.kind in "iuf"

@@ -26,15 +26,16 @@ def read_zarr(path: str, request: Request) -> Contents:
     import xarray as xr
 
     zarr = format_library("zarr")
-    # From another folder a worker would find no chunks, and Zarr reads those as its fill value.
-    path = path if "://" in path else os.path.abspath(path)
-    store = zarr.open(path, mode="r")
+    from scalek.data.zarr_store import FolderStore
+
+    location: Any = path if "://" in path else FolderStore.at(path)
+    store = zarr.open(location, mode="r")
     if isinstance(store, zarr.Array):
         return _from_matrix(lazy_store(store), request)
     arrays = dict(store.arrays())
     if not all(map(_names_dimensions, arrays.values())):
         return _from_arrays(arrays, request)
-    return _from_dataset(xr.open_zarr(path, consolidated=False, **_DECODING), request)
+    return _from_dataset(xr.open_zarr(location, consolidated=False, **_DECODING), request)
 
 
 def read_hdf5(path: str, request: Request) -> Contents:
