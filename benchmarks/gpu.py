@@ -205,8 +205,15 @@ def pinned_rate():
     return source.nbytes / median(lambda: target.set(source))[0]
 
 
+def next_totals(run):
+    run.assign()
+    return to_host(run.totals)
+
+
 def streaming():
-    X, rate = to_host(mixture(100_000_000, 32, 64)), pinned_rate()
+    X = mixture(100_000_000, 32, 64)
+    expected = next_totals(started(X, 32)())
+    X, rate = to_host(X), pinned_rate()
     heading(
         f"{X.nbytes / 1e9:.1f} GB on the host, 4 GB allowed. Pinned copies: {rate / 1e9:.1f} GB/s",
         *("Pass", "Time", "Bytes sent a second", "Share of the pinned rate"),
@@ -216,6 +223,7 @@ def streaming():
         run = started(X, 32, backend="cupy" if machine.real else "numpy", once=True)()
         if machine.real:
             run.points.backend.pin(X)  # As a fit does.
+        require(np.allclose(next_totals(run), expected), "the totals of a streamed pass")
         seconds = median(lambda: (run.assign(), run.update()))[0]
     sent = X.nbytes / seconds
     row("Lloyd, k=32", duration(seconds), f"{sent / 1e9:.1f} GB", f"{sent / rate:.0%}")

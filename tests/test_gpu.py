@@ -123,7 +123,8 @@ def test_more_than_two_billion_elements(cupy, kernels):
 
 
 @pytest.mark.parametrize("source", ["array", "fortran", "file", "lazy"])
-def test_host_data_larger_than_the_budget(cupy, tmp_path, source):
+def test_host_data_larger_than_the_budget(cupy, tmp_path, monkeypatch, source):
+    monkeypatch.setattr("scalek.backends.gpu._PIECE_BYTES", 2**20)  # Several to a block.
     tall = np.tile(X, (8, 1))
     np.save(tmp_path / "X.npy", tall)
     data = {

@@ -26,7 +26,7 @@ class Run:
     """Centres, and the totals of the rows that are assigned to them.
 
     Where all blocks are on one device of this process, both move there after the first pass.
-    And lest the device wait for the host's decisions, `update` then starts the next pass at once.
+    And lest the device wait for the host's decisions, `update` may start the next pass at once.
     """
 
     def __init__(self, points: Points, centers: Host, origin: Host, gaps: bool = False) -> None:
