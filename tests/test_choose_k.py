@@ -2,9 +2,11 @@ import pickle
 
 import numpy as np
 import pytest
+import sklearn.cluster
 from pytest import approx
 
 import scalek
+from benchmarks import datasets
 from scalek import choose_k
 from scalek.selection.elbow import find_elbow
 from tests.naive import BLOBS, GROUPS, mixture, same_partition
@@ -116,3 +118,11 @@ def test_models_label_on_demand_and_survive_pickling():
 def test_rows_without_truth_are_still_clustered():
     sweep = choose_k(BLOBS, [3], truth=np.ma.masked_where(np.arange(600) < 100, GROUPS))
     assert (sweep.n_rows, sweep.table["adjusted_rand"][3]) == (600, 1)
+
+
+def test_a_sampled_sweep_is_as_good_as_ten_restarts():
+    X = datasets.mixture(300_000, 6, 12)
+    sweep = scalek.choose_k(X, range(2, 13), tolerance=0.01)
+    for k in (7, 9, 11):
+        restarts = sklearn.cluster.KMeans(k, n_init=10, random_state=0).fit(X)
+        assert sweep.table["inertia"][k] <= 1.001 * restarts.inertia_

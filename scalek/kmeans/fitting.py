@@ -36,6 +36,7 @@ class Recipe:
     n_init: Any
     max_iter: int
     tol: float
+    diligence: int = 1  # See `search`.
 
     def __post_init__(self) -> None:
         if whole_number("n_clusters", self.n_clusters, least=1) > MAX_CLUSTERS:
@@ -129,7 +130,7 @@ def _searched(
 ) -> State:
     """Search on a small sample, let more rows decide between close results, and settle."""
     size, origin = search_size(points, recipe.n_clusters), points.origin
-    rivals = _rivals(points, sample.shrunk(size), recipe.n_clusters, rng)
+    rivals = _rivals(points, sample.shrunk(size), recipe, rng)
     larger = None
     if len(sample.tickets) > 2 * size:
         larger = points_of(sample.rows.points, sample.weights, points.space.projection)
@@ -148,14 +149,13 @@ def _searched(
     return State(centers, margin=boundary.margin_for(points, sample, centers, room), room=room)
 
 
-def _rivals(
-    points: Points, small: Coreset, n_clusters: int, rng: np.random.Generator
-) -> list[Host]:
+def _rivals(points: Points, small: Coreset, recipe: Recipe, rng: np.random.Generator) -> list[Host]:
     """The search's results. Its copies of the sample end here, before any wait for a pass."""
     order = np.argsort(small.tickets)
     centred = small.rows.points[order]
     centred -= points.origin
-    found = search(centred, small.weights[order], n_clusters, points.summary.counts[0], rng)
+    weights, n_rows = small.weights[order], points.summary.counts[0]
+    found = search(centred, weights, recipe.n_clusters, n_rows, rng, recipe.diligence)
     return [_in_space(centers + points.origin, points.space) for centers in found]
 
 

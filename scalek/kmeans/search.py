@@ -46,19 +46,26 @@ class _State(NamedTuple):
 
 
 def search(
-    points: Host, weights: Host, n_clusters: int, n_rows: int, rng: np.random.Generator
+    points: Host,
+    weights: Host,
+    n_clusters: int,
+    n_rows: int,
+    rng: np.random.Generator,
+    diligence: int = 1,
 ) -> list[Host]:
     """Good centres for a weighted sample of `n_rows` rows, then any that are too close to call.
 
     Seeds come from the first of the points, which must be a sample of the rest if they are many.
+    On a sample, `diligence` multiplies the least effort and the confirmations.
     """
     weights, sampled = weights / weights.mean(), len(points) < n_rows
     first = slice(max(_SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER * n_clusters))
     seeds = plus_plus(points_of(points[first], weights[first]), n_clusters, rng, growth=0.25)
     affordable = np.clip(_PASSES * n_rows / len(points), *_ROUNDS) * len(points) * _row_cost(seeds)
-    effort = max(_SAMPLE_EFFORT if sampled else _SMALL_EFFORT, affordable)
+    effort = max(diligence * _SAMPLE_EFFORT if sampled else _SMALL_EFFORT, affordable)
     n_kept = _RIVALS if sampled and n_clusters <= _RIVAL_CLUSTERS else 1
-    found = _Search(points, weights, rng, effort).improve(seeds, n_kept)
+    patience = _Patience(n_clusters, len(points), _CONFIRMATIONS * (diligence if sampled else 1))
+    found = _Search(points, weights, rng, effort).improve(seeds, n_kept, patience)
     doubt = 1 + 3 / math.sqrt(len(points))
     return [
         state.partition.centers[:, : points.shape[1]]
@@ -87,6 +94,7 @@ class _Patience:
 
     n_clusters: int
     n_rows: int
+    wanted: int  # Confirmations
     failures: int = 0
     returns: int = 0  # Failures that led back to the best result,
     streak: int = 0  # and how many of those came last.
@@ -103,7 +111,7 @@ class _Patience:
     def spent(self) -> bool:
         confirmations = self.returns if self.n_rows >= _SMOOTH_ROWS else self.streak
         most_failures = min(10 * self.n_clusters - 10, 20 + 6 * self.n_clusters)
-        return confirmations >= _CONFIRMATIONS or self.failures >= most_failures
+        return confirmations >= self.wanted or self.failures >= most_failures
 
 
 class _Search:
@@ -115,12 +123,11 @@ class _Search:
         self.rng, self.effort = rng, effort
         self.threads = Threads(current().n_threads)
 
-    def improve(self, seeds: Host, n_kept: int) -> list[_State]:
+    def improve(self, seeds: Host, n_kept: int, patience: _Patience) -> list[_State]:
         """The best few results that differ, best first."""
         n_clusters = len(seeds)
         current = self._settle(padded(seeds, seeds.dtype), _ROUGH)
         found, depth = [current], max(2, n_clusters // 8)
-        patience = _Patience(n_clusters, self.n_rows)
         while self.effort > 0 and not patience.spent and found[0].sse > 0:
             heat = min(patience.failures / 2, 2) * self.rng.random()
             grown = self._settle(self._add(current.partition, depth, heat), _ROUGH)

@@ -29,6 +29,7 @@ T = TypeVar("T")
 
 CRITERIA = ("silhouette", "elbow", "calinski_harabasz", "davies_bouldin", "gap")
 MAX_CANDIDATES = 1000
+_DILIGENCE = 4  # One poor fit would bend a curve, and scoring takes longer than searching.
 _TIE_BREAK = 4  # Contenders are measured again, this many times more finely.
 
 
@@ -146,7 +147,13 @@ def _fit_all(
     sample = recipe.sample(points, rng)
 
     def fit(points: Points, k: int, rng: np.random.Generator) -> Fit:
-        found = best_fit(points, replace(recipe, n_clusters=k), rng, sample, n_sharing=len(ks))
+        found = best_fit(
+            points,
+            replace(recipe, n_clusters=k, diligence=_DILIGENCE),
+            rng,
+            sample,
+            n_sharing=len(ks),
+        )
         return _without_labels(points, found)
 
     jobs = {k: partial(fit, k=k, rng=own) for k, own in zip(ks, rng.spawn(len(ks)), strict=True)}
