@@ -6,7 +6,8 @@ FROM python:3.13-slim AS base
 RUN apt-get update && apt-get install -y --no-install-recommends libexpat1 && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 1000 --create-home scalek
 # Kernels compile on first use, for the processor that they find. Any user may write the caches.
-ENV NUMBA_CACHE_DIR=/tmp/numba CUPY_CACHE_DIR=/tmp/cupy MPLCONFIGDIR=/tmp/matplotlib PIP_NO_CACHE_DIR=1
+ENV NUMBA_CACHE_DIR=/tmp/numba CUPY_CACHE_DIR=/tmp/cupy TRITON_CACHE_DIR=/tmp/triton \
+    MPLCONFIGDIR=/tmp/matplotlib PIP_NO_CACHE_DIR=1
 COPY . /src
 WORKDIR /home/scalek
 
