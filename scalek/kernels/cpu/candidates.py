@@ -1,12 +1,13 @@
 """The silhouette's bookkeeping on (rows, clusters) tables, which is slow in NumPy.
 
-`scalek.silhouette.pruning` derives the bounds.
+`scalek.kernels.portable.pruning` derives the bounds.
 """
 
 import numpy as np
 
 from scalek.kernels.block import Host
 from scalek.kernels.cpu.jit import kernel
+from scalek.kernels.records import SHAPE_ROUNDING
 
 
 @kernel
@@ -39,8 +40,7 @@ def by_holder(
                 skew, axis = along[row, i, 0] - terms[i, 3], along[row, i, 1] - terms[i, 4]
                 r2 = squares[row, c] / spread
                 variance = terms[i, 1] + 4 * (axis * axis - skew + terms[i, 2] * r2)
-                rounding = 1e-3 * (r2 + 1)  # A shape is float32.
-                variance = (variance if variance > 0 else 0) + rounding
+                variance = (variance if variance > 0 else 0) + SHAPE_ROUNDING * (r2 + 1)
                 needed[row, c] = spread * (r2 + 1) / (1 + variance / (r2 + 1) ** 2) <= ceilings[row]
 
 

@@ -12,7 +12,9 @@ from typing import Any
 
 import numba
 
-_SOURCES = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_HERE = Path(__file__).parent
+_FILES = [*sorted(_HERE.glob("*.py")), _HERE.parent / "records.py"]  # For its constants.
+_SOURCES = b"".join(path.read_bytes() for path in _FILES)
 _FINGERPRINT = hashlib.sha256(_SOURCES).hexdigest()[:8]
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 

@@ -46,7 +46,6 @@ from scalek.kernels.cpu.staging import (
 from scalek.kernels.cpu.tiles import WIDE_PANELS
 from scalek.kernels.records import Assignment, Step
 
-_EPSILON = {4: 2.0**-23, 8: 2.0**-52}
 _SCANNED_ROWS = 4096
 
 
@@ -63,12 +62,10 @@ def lloyd_step(block: Block, step: Step, assignment: Assignment) -> Host:
     bounds = assignment.bounds
     if step.gaps:  # With no travel, bounds of zero make every row due, and become the gaps.
         bounds = assignment.gaps = np.zeros(block.n_rows, dtype)
-    # Covers the rounding of a distance and of the bounds made from it.
-    slack = _EPSILON[dtype.itemsize] * (n_features / 2 + 8)
     run, labels = step_groups if n_groups > 1 else _step, assignment.labels.view(np.uint32)
     *layout, screen = step.layout
     sieve = None if screen is None else sieve_for(screen)
-    change = run(source_of(block), *layout, sieve, slack, labels, bounds)
+    change = run(source_of(block), *layout, sieve, block.space.slack, labels, bounds)
     return change[:, WEIGHT : SUMS + n_features]
 
 

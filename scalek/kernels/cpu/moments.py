@@ -16,9 +16,7 @@ def moments(block: Block, n_clusters: int) -> Moments:
     counts, weights, sums, limits = _moments(source_of(block.precise), codes, n_clusters)
     features = slice(block.rows.shape[1])
     pivots, first, second = sums[:, :, features]
-    offsets = first / np.where(counts > 0, weights, 1)[:, None]
-    squares = np.maximum(second - first * offsets, 0)
-    return Moments(counts, weights, pivots + offsets, squares, *limits[:, features])
+    return Moments.around(counts, weights, pivots, first, second, *limits[:, features])
 
 
 @kernel

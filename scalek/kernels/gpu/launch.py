@@ -35,7 +35,6 @@ class Tiling(NamedTuple):
     features: int = 0
     warps: int = 4
     stages: int = 1
-    registers: int | None = None
 
 
 class _Kind(NamedTuple):
@@ -151,8 +150,7 @@ def compile_for(
         {path: [["tt.divisibility", k.divisor]] for path, k in leaves.items() if k.divisor > 1},
     )
     # Left to fuse operations, the compiler would round a point differently in each kernel.
-    options = {"enable_fp_fusion": False, "maxnreg": tiling.registers}
-    options |= {"num_warps": tiling.warps, "num_stages": tiling.stages}
+    options = {"num_warps": tiling.warps, "num_stages": tiling.stages, "enable_fp_fusion": False}
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
 
 
