@@ -79,7 +79,7 @@ def test_a_fit_keeps_every_bit(X, both, backend):
 
 def test_the_search_settles_alike(both):
     X = BASE.astype("f4")
-    sample = partition.Sample.of(X, np.ones(N))
+    sample = partition.Sample.of(Block.of_points(X), np.arange(N))
 
     def settled():
         found = partition.Partition.around(padded(X[:K], X.dtype), sample)

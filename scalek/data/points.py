@@ -89,12 +89,12 @@ class Census(NamedTuple):
     weights: Host  # (blocks, clusters)
     moments: Moments
     members: Host  # (clusters,) rows, with or without weight
-    rows: Host
+    rows: list[Host]
 
     def merge(self, other: "Census") -> "Census":
-        sizes, weights, rows = (np.concatenate([self[i], other[i]]) for i in (0, 1, 4))
+        sizes, weights = (np.concatenate([self[i], other[i]]) for i in (0, 1))
         moments = self.moments.merge(other.moments)
-        return Census(sizes, weights, moments, self.members + other.members, rows)
+        return Census(sizes, weights, moments, self.members + other.members, self.rows + other.rows)
 
 
 def census(table: Table, n_clusters: int | None = None, wanted: Host | None = None) -> Census:
@@ -108,11 +108,7 @@ def census(table: Table, n_clusters: int | None = None, wanted: Host | None = No
         if not np.isfinite(moments.squares).all():
             explain_bad_values(block)
             raise ValueError("X or its weights hold values too large to square")
-        rows = (
-            moments.means[:0]
-            if wanted is None
-            else to_host(block.kernels.take(block, _among(block, wanted)))
-        )
+        rows = [] if wanted is None else [to_host(block.kernels.take(block, _among(block, wanted)))]
         sizes = members = np.array([block.n_rows])
         if n_clusters:
             plain = block.weights is None
@@ -148,7 +144,7 @@ def _points(table: Table, found: Census) -> Points:
         sizes=found.sizes,
         block_weights=found.weights.sum(axis=1, keepdims=True),
         summary=_summary(table, found),
-        pilot=found.rows,
+        pilot=np.concatenate(found.rows) if found.rows else found.moments.means[:0],
     )
 
 

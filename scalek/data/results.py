@@ -52,7 +52,10 @@ class Kind:
         values = np.empty((edges[-1], *row_shape), dtype)
 
         def fill(block: Block) -> None:
-            values[block.start : edges[block.number + 1]] = piece(block)
+            part = values[block.start : edges[block.number + 1]]
+            found = piece(block._replace(room=part) if block.kept is None else block)
+            if found is not part:
+                part[...] = found
 
         backend.collect(fill, parts)
         return mark(values)

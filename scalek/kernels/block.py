@@ -93,6 +93,7 @@ class Block(NamedTuple):
     portable: bool = False
     attached: Any = None  # See `Table.attach`.
     device_weights: Array = None  # A copy of `weights`, to save sending them with every task.
+    room: Host | None = None  # Its rows of a result that is being assembled. A task may fill them.
 
     @classmethod
     def of_points(

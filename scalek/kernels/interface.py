@@ -22,8 +22,13 @@ class Kernels(Protocol):
     def nearest(self, block: Block, centers: Host) -> tuple[Array, Array]:
         """Each row's nearest centre, the first among equals, and its squared distance."""
 
-    def distances(self, block: Block, centers: Host, metric: str) -> Array:
-        """The (rows, centres) "euclidean", "sqeuclidean" or "manhattan" distances."""
+    def distances(
+        self, block: Block, centers: Host, metric: str, room: Host | None = None
+    ) -> Array:
+        """The (rows, centres) "euclidean", "sqeuclidean" or "manhattan" distances.
+
+        They may be put in `room`, a contiguous array of that shape, to save a copy.
+        """
 
     def errors(self, block: Block, centers: Host, labels: Array) -> Array:
         """Each row's squared distance to the centre that `labels` names."""

@@ -1,6 +1,7 @@
 """Tasks that apply fitted centres to a block of new, unchecked rows."""
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -22,15 +23,27 @@ def sse(block: Block, centers: Host) -> float:
     return block.total(_checked(block, lambda block: block.kernels.nearest(block, centers))[1])
 
 
+def sse_of_each(block: Block, rivals: Host) -> Host:
+    """For some sets of centres. Rows that are wider than all their distances are read once."""
+    n_rivals, n_clusters, n_features = rivals.shape
+    if n_features < 2 * n_rivals * n_clusters:
+        return np.array([sse(block, centers) for centers in rivals])
+    squares = block.kernels.distances(block, rivals.reshape(-1, n_features), "sqeuclidean")
+    minimum = array_namespace(squares).minimum
+    columns = np.arange(n_rivals * n_clusters).reshape(n_rivals, -1).tolist()
+    return np.array([block.total(reduce(minimum, [squares[:, j] for j in own])) for own in columns])
+
+
 def distances(block: Block, centers: Host) -> Array:
     """Euclidean, or on the unit sphere cosine."""
     spherical = block.space.projection is not None
+    metric = "sqeuclidean" if spherical else "euclidean"
 
     def measure(block: Block) -> tuple[Array, Array]:
-        values = block.kernels.distances(
-            block, centers, "sqeuclidean" if spherical else "euclidean"
-        )
-        return values / 2 if spherical else values, values[:, 0]
+        values = block.kernels.distances(block, centers, metric, block.room)
+        if spherical:
+            values /= 2
+        return values, values[:, 0]
 
     values = _checked(block, measure)[0]
     xp = array_namespace(values)

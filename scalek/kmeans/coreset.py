@@ -5,8 +5,12 @@ some rough centres. So a few rows far from the rest, which a uniform sample woul
 for sure. The draw is a lottery (priority sampling, Duffield et al. 2007): a row's ticket is a
 random number, fixed by the seed and the row's position, divided by its chance. The lowest tickets
 win, which takes one pass, and the lowest of those are a smaller sample of the same kind.
+
+Where the features' ranges show that no row is far from the rest, weight alone decides, and only
+the winners are read.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,15 +18,18 @@ from array_api_compat import array_namespace
 
 from scalek.data import Points
 from scalek.data.drawing import Rows, all_rows, take_rows
-from scalek.data.inputs import points_of
-from scalek.kernels.block import Block, Host
+from scalek.kernels.block import Array, Block, Host
+from scalek.kernels.cpu.partition import Sample
+from scalek.kernels.cpu.restarts import scattered
 from scalek.kernels.devices import beside, where_true
-from scalek.kmeans.seeding import plus_plus
 from scalek.settings import current
 
 _LEAST, _MOST = (8192, 128), (65_536, 1024)  # Rows to search on: in all, and per cluster.
+# Few clusters need fewer rows, and so do wide rows, each of which says more.
+_AMPLE_ROWS_PER_CLUSTER, _WIDE_ROWS_PER_CLUSTER, _AMPLE_VALUES = 1536, 512, 2**21
+_SHARES_PER_CLUSTER = 48  # A group of rows with a share of the SSE should have a row in the sample.
 _MOST_BYTES = 64 * 2**20
-_ROUGH_CENTERS = 32
+_ROUGH_CENTERS, _PILOT_ROWS_PER_CENTER = 32, 128
 _ROUGH_SUPPORT = 4  # Pilot rows that a rough centre needs, or it would hide a rare cluster.
 
 
@@ -60,6 +67,8 @@ def rows_in_room(points: Points, n_sharing: int = 1) -> int:
 def search_size(points: Points, n_clusters: int) -> int:
     """Rows enough to tell good centres from bad ones."""
     least, most = (max(rows, per_cluster * n_clusters) for rows, per_cluster in (_LEAST, _MOST))
+    by_width = max(_WIDE_ROWS_PER_CLUSTER * n_clusters, _AMPLE_VALUES // points.n_features)
+    least = min(least, _AMPLE_ROWS_PER_CLUSTER * n_clusters, by_width)
     wanted = min(max(least, points.n_rows // 32), most)
     room = current().planning_memory // (12 * (points.space.padded[0].nbytes + 16))
     size = max(min(wanted, room), 4 * n_clusters)
@@ -73,18 +82,12 @@ def coreset(points: Points, n_clusters: int, rng: np.random.Generator) -> Corese
         rows = all_rows(points)
         rows = rows if rows.weights.all() else rows.select(rows.weights > 0)
         return Coreset(rows, rng.random(len(rows.ids)), np.inf)
-    size = max(size, min(points.n_rows // 16, rows_in_room(points)))
-    rough, mean_error = _rough_centers(points, n_clusters, rng)
-    seed, summary = int(rng.integers(2**63)), points.summary
+    larger = min(points.n_rows // 16, rows_in_room(points))  # To iterate on, if that gains much.
+    size = larger if larger > 3 * size else size
+    chances_of, seed = _chances(points, n_clusters, size, rng), int(rng.integers(2**63))
 
     def task(block: Block) -> list[Coreset]:
-        xp, errors = array_namespace(block.rows), block.kernels.nearest(block, rough)[1]
-        chances = block.weighted(xp.astype(errors, xp.float64) / float(mean_error) + 1)
-        chances *= float(0.5 / summary.weights[0])
-        if block.weights is not None:  # A few heavy rows must not crowd out all the others.
-            chances = 0.75 * chances + float(0.25 / summary.counts[0]) * xp.sign(
-                block.placed_weights
-            )
+        chances = chances_of(block)
         draws = _uniforms(seed, block)
         winners = where_true(beside(draws, chances) < chances * int(size))
         rows = take_rows(block, winners, chances)
@@ -101,14 +104,41 @@ def coreset(points: Points, n_clusters: int, rng: np.random.Generator) -> Corese
     return _joined(points.fold(task, merge))
 
 
+def _chances(
+    points: Points, n_clusters: int, size: int, rng: np.random.Generator
+) -> Callable[[Block], Array]:
+    """A task that gives each row's chance in one draw."""
+    (rough, mean_error), summary = _rough_centers(points, n_clusters, rng), points.summary
+    per_weight, per_row = float(1 / summary.weights[0]), float(1 / summary.counts[0])
+    reach = np.maximum(summary.high - summary.means, summary.means - summary.low)
+    any_far = (reach**2).sum() / mean_error > size / (_SHARES_PER_CLUSTER * n_clusters)
+
+    def of_block(block: Block) -> Array:
+        if any_far:
+            errors = block.kernels.nearest(block, rough)[1]
+            xp = array_namespace(errors)
+            chances = block.weighted(xp.astype(errors, xp.float64) / mean_error + 1)
+            chances *= per_weight / 2
+        else:
+            chances = block.all_weights * per_weight
+        if block.weights is None:
+            return chances
+        # A few heavy rows must not crowd out all the others.
+        return 0.75 * chances + 0.25 * per_row * array_namespace(chances).sign(chances)
+
+    return of_block
+
+
 def _rough_centers(points: Points, n_clusters: int, rng: np.random.Generator) -> tuple[Host, float]:
     """Centres for the bulk of the data, and the mean squared distance of that bulk to them."""
-    total = points.summary.variances.sum() or 1.0
+    total = float(points.summary.variances.sum()) or 1.0
     if len(points.pilot) < _ROUGH_CENTERS * _ROUGH_SUPPORT:
         return points.summary.means.astype(points.space.dtype), total
-    pilot = points.space.embed(points.pilot)
-    centers = plus_plus(points_of(pilot), min(n_clusters, _ROUGH_CENTERS), rng, growth=1)
-    block = Block.of_points(pilot)
+    n_centers = min(n_clusters, _ROUGH_CENTERS)
+    step = max(1, len(points.pilot) // (_PILOT_ROWS_PER_CENTER * n_centers))
+    block = Block(points.pilot[::step], points.space)
+    seeds = scattered(Sample.of(block, np.arange(block.n_rows)), rng.random(n_centers))
+    centers = seeds[:, : points.n_features]
     labels, errors = block.kernels.nearest(block, centers)
     supported = np.bincount(labels, minlength=len(centers)) >= _ROUGH_SUPPORT
     return centers[supported], max(float(errors[supported[labels]].mean()), 1e-12 * total)

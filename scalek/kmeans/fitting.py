@@ -13,7 +13,8 @@ from scalek.data import Points
 from scalek.data.containers import host_floats
 from scalek.data.drawing import all_rows, draw
 from scalek.data.inputs import points_of
-from scalek.kernels.block import Host, Space
+from scalek.kernels.block import Block, Host, Space
+from scalek.kernels.cpu.partition import Sample
 from scalek.kmeans import assigning, boundary
 from scalek.kmeans.checkpoint import Checkpoint
 from scalek.kmeans.coreset import Coreset, coreset, rows_in_room, search_size
@@ -36,7 +37,6 @@ class Recipe:
     n_init: Any
     max_iter: int
     tol: float
-    diligence: int = 1  # See `search`.
 
     def __post_init__(self) -> None:
         if whole_number("n_clusters", self.n_clusters, least=1) > MAX_CLUSTERS:
@@ -137,7 +137,7 @@ def _searched(
     centers = rivals[0]
     if len(rivals) > 1:
         judge = larger if larger and points.streams else points
-        errors = judge.total(lambda block: np.array([assigning.sse(block, c) for c in rivals]))
+        errors = judge.total(partial(assigning.sse_of_each, rivals=np.array(rivals)))
         centers = rivals[errors.argmin()]
     if larger is not None:
         # Iterations are cheap here, so they go further than they will on all rows.
@@ -151,12 +151,11 @@ def _searched(
 
 def _rivals(points: Points, small: Coreset, recipe: Recipe, rng: np.random.Generator) -> list[Host]:
     """The search's results. Its copies of the sample end here, before any wait for a pass."""
-    order = np.argsort(small.tickets)
-    centred = small.rows.points[order]
-    centred -= points.origin
-    weights, n_rows = small.weights[order], points.summary.counts[0]
-    found = search(centred, weights, recipe.n_clusters, n_rows, rng, recipe.diligence)
-    return [_in_space(centers + points.origin, points.space) for centers in found]
+    origin, n_rows = points.origin, points.summary.counts[0]
+    from_origin = Space(origin.dtype, origin, np.ones_like(origin))
+    centred = Block(small.rows.points, from_origin, small.weights)
+    found = search(Sample.of(centred, np.argsort(small.tickets)), recipe.n_clusters, n_rows, rng)
+    return [_in_space(centers + origin, points.space) for centers in found]
 
 
 def _in_space(means: Host, space: Space) -> Host:

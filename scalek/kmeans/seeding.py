@@ -71,13 +71,15 @@ def plus_plus(
     rng: np.random.Generator,
     growth: float = 0,
     given: Host | None = None,
+    n_trials: int | None = None,
 ) -> Host:
     """Greedy k-means++ (Arthur and Vassilvitskii 2007), from a random row or from `given` centres.
 
     With a `growth`, each round adds up to that share of the centres so far instead of one, so
-    the number of passes is logarithmic in `n_clusters`.
+    the number of passes is logarithmic in `n_clusters`. Each centre is the best of `n_trials`, by
+    default as many as scikit-learn tries.
     """
-    n_trials = 2 + int(math.log(n_clusters))
+    n_trials = n_trials or 2 + int(math.log(n_clusters))
     first = draw(points, points.block_weights, rng.random(1)).points if given is None else given
     coverage = Coverage(points, first)
     with progress("Seeding", n_clusters) as report:

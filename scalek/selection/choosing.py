@@ -29,7 +29,6 @@ T = TypeVar("T")
 
 CRITERIA = ("silhouette", "elbow", "calinski_harabasz", "davies_bouldin", "gap")
 MAX_CANDIDATES = 1000
-_DILIGENCE = 4  # One poor fit would bend a curve, and scoring takes longer than searching.
 _TIE_BREAK = 4  # Contenders are measured again, this many times more finely.
 
 
@@ -149,7 +148,7 @@ def _fit_all(
     def fit(points: Points, k: int, rng: np.random.Generator) -> Fit:
         found = best_fit(
             points,
-            replace(recipe, n_clusters=k, diligence=_DILIGENCE),
+            replace(recipe, n_clusters=k),
             rng,
             sample,
             n_sharing=len(ks),

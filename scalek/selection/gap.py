@@ -7,6 +7,7 @@ import numpy as np
 from scalek.data import Points
 from scalek.data.drawing import all_rows, draw
 from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu.partition import Sample
 from scalek.kmeans.search import search
 from scalek.progress import progress
 
@@ -48,8 +49,9 @@ def first_sufficient(ks: Sequence[int], gap: Host, error: Host) -> int:
 
 
 def _log_sse(sample: Host, weights: Host, ks: Sequence[int], rng: np.random.Generator) -> Host:
-    block = Block.of_points(sample)
-    found = (search(sample, weights, k, len(sample), rng)[0] for k in ks)
+    block = Block.of_points(sample, weights)
+    laid_out = Sample.of(block, np.arange(len(sample)))
+    found = (search(laid_out, k, len(sample), rng)[0] for k in ks)
     sse = [(weights * block.kernels.nearest(block, centers)[1]).sum() for centers in found]
     with np.errstate(divide="ignore"):
         return np.log(sse)

@@ -6,7 +6,7 @@ from scalek.kernels.block import Host
 from scalek.kernels.cpu.jit import helper, kernel
 from scalek.kernels.cpu.partition import Partition, Sample
 from scalek.kernels.cpu.simd import fma, lanes_of, load, scratch, store
-from scalek.kernels.cpu.staging import squared_distance
+from scalek.kernels.cpu.staging import copy_row, squared_distance
 
 
 @kernel
@@ -24,7 +24,7 @@ def add_centers(
         errors[np.uintp(labels[row])] += sample.weights[row] * own[row]
     for c in range(k):
         scores[c] = -errors[c] * noise[c] if errors[c] > 0 else np.inf
-        _copy(centers, c, result, c)
+        copy_row(centers, c, result, c)
     places, left, drawn = scratch(np.intp, k), scratch(noise, k), scratch(np.intp, k)
     count = k
     for _ in range(len(result) - k):
@@ -64,7 +64,7 @@ def drop_centers(sample: Sample, partition: Partition, noise: Host, result: Host
     count = 0
     for c in range(len(centers)):
         if not dropped[c] and count < len(result):
-            _copy(centers, c, result, count)
+            copy_row(centers, c, result, count)
             count += 1
 
 
@@ -78,9 +78,3 @@ def _take_least(values: Host) -> int:
     if position >= 0:
         values[position] = np.inf
     return position
-
-
-@helper
-def _copy(rows: Host, row: int, target: Host, place: int) -> None:
-    for j in range(0, rows.shape[1], lanes_of(rows)):
-        store(target, (place, j), load(rows, (row, j)))

@@ -7,6 +7,7 @@ from scalek.kernels.cpu import screened
 from scalek.kernels.cpu.jit import helper, inlined, kernel
 from scalek.kernels.cpu.screening import screen_of
 from scalek.kernels.cpu.simd import (
+    first_true,
     fma,
     lanes_of,
     load_like,
@@ -154,29 +155,36 @@ def _potentials(source: Source, candidates: Host, closest: Host) -> Host:
     buffers, lanes = buffers_for(source), lanes_of(candidates)
     length, panels = len(buffers.rows), buffers.panels
     caps, weights = scratch(candidates, length), scratch(np.float64, length)
-    result = scratch(np.float64, len(candidates))
+    result, before = scratch(np.float64, len(candidates)), 0.0
     for start in range(0, source.n_rows, length):
         count = pack_from(source, start, buffers)
         for r in range(length):
             caps[r] = closest[start + r] if r < count else 0
             weights[r] = weight_of(source, start + r) if r < count else 0
         for r in range(0, count, WIDE_PANELS * lanes):
+            cap = load_like(wide_splat(candidates, 0), caps, r)
+            precise_cap = to_dtype_of(result, cap)
+            weight = load_like(precise_cap, weights, r)
+            before += total(precise_cap * weight)
             for first in range(0, len(candidates), WIDE_ROWS):
                 picks = wide_range(first, len(candidates))
                 tile = wide_squares(candidates, picks, panels, r // lanes)
                 for c in range(WIDE_ROWS):
-                    if first + c < len(candidates):
-                        squares = to_dtype_of(result, minimum(tile[c], load_like(tile[c], caps, r)))
-                        result[first + c] += total(squares * load_like(squares, weights, r))
+                    gains = first_true(tile[c] < cap) < WIDE_PANELS * lanes  # Seldom, among many.
+                    if gains and first + c < len(candidates):
+                        squares = to_dtype_of(result, minimum(tile[c], cap))
+                        result[first + c] -= total((precise_cap - squares) * weight)
+    for c in range(len(result)):
+        result[c] += before
     return result
 
 
-def distances(block: Block, centers: Host, metric: str) -> Host:
-    dtype, size = block.space.dtype, block.n_rows * len(centers)
-    result = np.empty(size + SPARE, dtype)
+def distances(block: Block, centers: Host, metric: str, room: Host | None = None) -> Host:
+    dtype, shape = block.space.dtype, (block.n_rows, len(centers))
+    result = np.empty(shape, dtype) if room is None or room.dtype != dtype else room
     flags = metric == "manhattan", metric == "euclidean"
-    _distances(source_of(block), panels_of(centers, dtype), len(centers), *flags, result)
-    return result[:size].reshape(block.n_rows, len(centers))
+    _distances(source_of(block), panels_of(centers, dtype), len(centers), *flags, result.ravel())
+    return result
 
 
 @kernel
@@ -185,6 +193,7 @@ def _distances(
 ) -> None:
     length, lanes = 4 * TALL_ROWS, lanes_of(panels)
     picks, rows = scratch(np.intp, length), scratch(panels, (length, len(source.shift)))
+    spare = scratch(panels, lanes)
     for start in range(0, source.n_rows, length):
         count = stage_from(source, start, picks, rows)
         # The last panel's spare lanes spill into the next row, so that panel goes first.
@@ -197,7 +206,18 @@ def _distances(
                     tile = tall_squares(rows, which, panels, panel)
                 for r in range(TALL_ROWS):
                     at = (start + which[r]) * n_centers + panel * lanes
-                    store(result, at, sqrt(tile[r]) if root else tile[r])
+                    values = sqrt(tile[r]) if root else tile[r]
+                    if at + lanes <= len(result):
+                        store(result, at, values)
+                    else:
+                        _store_end(result, at, values, spare)
+
+
+@helper
+def _store_end(result: Host, at: int, values: Host, spare: Host) -> None:
+    store(spare, 0, values)
+    for lane in range(len(result) - at):
+        result[at + lane] = spare[lane]
 
 
 def errors(block: Block, centers: Host, labels: Host) -> Host:

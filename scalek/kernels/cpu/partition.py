@@ -17,7 +17,7 @@ from scalek.kernels.cpu.jit import inlined, kernel
 from scalek.kernels.cpu.nearest import SPARE, compare_clusters, nearest_two
 from scalek.kernels.cpu.screening import screen_of
 from scalek.kernels.cpu.simd import fma, lanes_of, load, load_like, scratch, store
-from scalek.kernels.cpu.staging import pack, padded, source_of, squared_distance
+from scalek.kernels.cpu.staging import pack, padded_points, source_of, squared_distance
 from scalek.kernels.cpu.tiles import WIDE_PANELS
 from scalek.kernels.records import Neighbours
 
@@ -33,10 +33,11 @@ class Sample(NamedTuple):
     weights: Host
 
     @classmethod
-    def of(cls, points: Host, weights: Host) -> "Sample":
-        rows = padded(points, points.dtype, len(points) + SPARE)
-        panels = _packed(rows, -(-len(points) // SPARE) * SPARE, points.shape[1])
-        return cls(rows[: len(points)], panels, weights)
+    def of(cls, block: Block, picks: Host) -> "Sample":
+        """Some rows of a block, with their weights scaled to average 1."""
+        rows, weights = padded_points(block, picks, SPARE), block.all_weights[picks]
+        panels = _packed(rows, -(-len(picks) // SPARE) * SPARE, block.rows.shape[1])
+        return cls(rows[: len(picks)], panels, weights * (len(picks) / weights.sum()))
 
 
 class Partition(NamedTuple):
@@ -60,15 +61,21 @@ class Partition(NamedTuple):
         return cls(centers, *totals, np.empty(n, np.int32), *found)
 
 
-def settle_by(
-    over_rows: Callable[[Callable[[int, int], None]], None],
-    sample: Sample,
-    partition: Partition,
-    least_gain: float,
-) -> tuple[float, int]:
-    """`settle`, where `over_rows` runs a task on spans of rows that start at multiples of 64."""
+# Runs a task on spans of rows that start at multiples of 64.
+OverRows = Callable[[Callable[[int, int], None]], None]
+
+
+def lloyd_by(over_rows: OverRows, sample: Sample, partition: Partition) -> None:
+    """Label the rows with their nearest centres, and move those to the means."""
     over_rows(_assigning(sample, partition))
     _recenter(sample, partition)
+
+
+def settle_by(
+    over_rows: OverRows, sample: Sample, partition: Partition, least_gain: float
+) -> tuple[float, int]:
+    """`settle`, with the passes shared out."""
+    lloyd_by(over_rows, sample, partition)
     n_passes, moved = 1, True
     while moved and n_passes <= _MOST_ROUNDS:
         over_rows(_comparing(sample, partition))
@@ -115,10 +122,12 @@ def _packed(rows: Host, count: int, n_features: int) -> Host:
 
 @kernel
 def _assign(sample: Sample, partition: Partition, start: int, stop: int) -> None:
-    """Label some rows with their nearest centres."""
+    """Label some rows with their nearest centres, and note the squared distances."""
     centers, lanes = partition.centers, lanes_of(partition.centers)
     for row in range(start, stop, WIDE_PANELS * lanes):
-        store(partition.labels, row, nearest_two(centers, sample.panels, row // lanes)[0])
+        label, best, _ = nearest_two(centers, sample.panels, row // lanes)
+        store(partition.labels, row, label)
+        store(partition.own, row, best)
 
 
 @kernel
@@ -133,6 +142,10 @@ def _compare(sample: Sample, partition: Partition, start: int, stop: int) -> Non
 @kernel
 def _recenter(sample: Sample, partition: Partition) -> None:
     """Put each centre at the mean of its rows. The weights must average 1."""
+    for cluster in range(len(partition.centers)):
+        partition.weights[cluster] = 0
+        for j in range(partition.sums.shape[1]):
+            partition.sums[cluster, j] = 0
     for row in range(len(sample.rows)):
         _add(sample, partition, row, partition.labels[row], sample.weights[row])
     for cluster in range(len(partition.centers)):

@@ -323,10 +323,22 @@ def squared_distance(rows: Host, row: int, centers: Host, center: int) -> float:
     return total(running)
 
 
+@helper
+def copy_row(rows: Host, row: int, target: Host, place: int) -> None:
+    """Between two padded arrays."""
+    for j in range(0, rows.shape[1], lanes_of(rows)):
+        store(target, (place, j), load(rows, (row, j)))
+
+
 def take(block: Block, indices: Host) -> Host:
-    rows = np.zeros((len(indices), len(block.space.padded[0])), block.space.dtype)
+    return np.ascontiguousarray(padded_points(block, indices)[:, : block.rows.shape[1]])
+
+
+def padded_points(block: Block, indices: Host, n_spare: int = 0) -> Host:
+    """Some rows as kernels stage them, then `n_spare` rows of zeros."""
+    rows = np.zeros((len(indices) + n_spare, len(block.space.padded[0])), block.space.dtype)
     _take(source_of(block), np.array(indices, np.intp), rows)
-    return np.ascontiguousarray(rows[:, : block.rows.shape[1]])
+    return rows
 
 
 @kernel

@@ -42,7 +42,7 @@ def _targets(block: Block, centers: Host) -> Source:
     return by_columns(beside(centers.astype(block.space.dtype, copy=False), block.rows))
 
 
-def distances(block: Block, centers: Host, metric: str) -> Array:
+def distances(block: Block, centers: Host, metric: str, room: Host | None = None) -> Array:
     source, targets = source_of(block), _targets(block, centers)
     result = array_namespace(block.rows).empty(
         (block.n_rows, len(centers)), dtype=block.space.dtype

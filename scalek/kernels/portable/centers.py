@@ -33,7 +33,7 @@ def nearest(block: Block, centers: Host) -> tuple[Array, Array]:
     return labels, errors(block, centers, labels)
 
 
-def distances(block: Block, centers: Host, metric: str) -> Array:
+def distances(block: Block, centers: Host, metric: str, room: Host | None = None) -> Array:
     parts = [narrowed(block, values) for _, values in against(block, centers, metric)]
     return array_namespace(block.rows).concat(parts)
 

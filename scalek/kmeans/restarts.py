@@ -1,0 +1,78 @@
+"""Starts for a search with few clusters: the best of many restarts, on a summary of the sample.
+
+With few clusters, the optima differ in which parts of the data they put together, and moving one
+centre seldom leads from one to another. Restarts do find them. To make those cheap, the sample
+is first cut into small *cells*, whose means stand in for its rows. Every other restart begins on
+much larger cells, where Hartigan's method can move a whole natural group at once.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu.partition import Sample
+from scalek.kernels.cpu.restarts import Restarts, restarts, scattered
+from scalek.kmeans.settling import USUAL_PASSES, Settler, is_new
+
+_SMALL_CELLS, _LARGE_CELLS = 32, 6  # For each cluster.
+_LEAST_ROWS_PER_CELL, _CELL_ROUNDS = 4, 2
+_BATCHES = 2, 8  # So many batches of so many restarts run at a time.
+_MOST_RESTARTS = 64
+_LEAST_EFFORT = 10**9  # Beyond this, restarts may cost twice what the cells did.
+_SAME = 2e-4  # Results whose SSE differs by less than this share count as one.
+_DOUBT = 0.03  # Cells and a sample misjudge an SSE by less than this share.
+
+
+class Starts(NamedTuple):
+    centers: list[Host]  # Best first.
+    n_hits: int  # Restarts that found the first.
+
+
+def best_restarts(
+    settler: Settler, n_clusters: int, n_wanted: int, enough_hits: int, rng: np.random.Generator
+) -> Starts:
+    """Up to `n_wanted` results that differ and may be the best."""
+    cells, error_within = _cells(settler, n_clusters * _SMALL_CELLS, rng)
+    large = cells if cells is settler else _cells(cells, n_clusters * _LARGE_CELLS, rng)[0]
+    cost, effort = cells.pass_cost(n_clusters), max(_LEAST_EFFORT, 2 * settler.spent)
+    batch = partial(restarts, large.sample, cells.sample)
+    batch_cost = _BATCHES[1] * USUAL_PASSES * cost
+    batches: list[Restarts] = []
+    while True:
+        batches += cells.map(batch, list(rng.random((*_BATCHES, n_clusters))), batch_cost)
+        errors = np.concatenate([done.sse for done in batches]) / cells.n_rows
+        independent = errors if large is cells else errors[::2]  # The others share their cells.
+        n_hits = int(np.count_nonzero(independent <= errors.min() * (1 + _SAME)))
+        spent = cost * sum(done.n_passes for done in batches)
+        if n_hits >= enough_hits or len(errors) >= _MOST_RESTARTS or spent > effort:
+            break
+    results = [centers for done in batches for centers in done.centers]
+    return Starts(_best_few(results, errors + error_within, n_wanted), n_hits)
+
+
+def _cells(settler: Settler, n_cells: int, rng: np.random.Generator) -> tuple[Settler, float]:
+    """The cells and the mean error within them; or the rows, if few of those are distinct."""
+    sample = settler.sample
+    if settler.n_rows < _LEAST_ROWS_PER_CELL * n_cells:
+        return settler, 0.0
+    cells = settler.lloyd(scattered(sample, rng.random(n_cells)), _CELL_ROUNDS)
+    filled = np.flatnonzero(cells.weights)
+    if 2 * len(filled) < n_cells:
+        return settler, 0.0
+    means = Block.of_points(cells.centers[:, : settler.n_features], cells.weights)
+    within = (cells.own[: settler.n_rows] * sample.weights).sum() / settler.n_rows
+    return Settler(Sample.of(means, filled)), float(within)
+
+
+def _best_few(results: list[Host], mean_errors: Host, n_wanted: int) -> list[Host]:
+    (previous, first), *others = sorted(zip(mean_errors.tolist(), range(len(results)), strict=True))
+    least, kept = previous, [results[first]]
+    for error, run in others:
+        if len(kept) == n_wanted or error > least * (1 + _DOUBT):
+            break
+        if error > previous * (1 + 1e-7) and is_new(results[run], kept, least):
+            kept.append(results[run])
+        previous = error
+    return kept
