@@ -20,6 +20,7 @@ from scalek.kmeans import run
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+SMALL_ROWS = placing.SMALL_ROWS
 HAS_GPU = find_spec("cupy") is not None and __import__("cupy").is_available()
 if HAS_GPU and os.environ.get("SCALEK_TEST_WITHOUT_POOL"):
     __import__("cupy").cuda.set_allocator(None)
@@ -68,6 +69,7 @@ PLACES = {
     "portable": np.asarray,
     "strict": on_other_device,
     "dask": uneven_chunks,
+    "dask-small": uneven_chunks,
     "cupy": on_gpu,
     "cupy-portable": on_gpu,
     "cupy-streamed": np.asarray,
@@ -86,6 +88,8 @@ def placed(name):
         stack.enter_context(scalek.config(kernels="portable" if "portable" in name else "auto"))
         if name in ("strict", "cupy"):
             stack.enter_context(patch.object(run, "AHEAD_WORK", 0))
+        if name == "dask-small":
+            stack.enter_context(patch.object(placing, "SMALL_ROWS", SMALL_ROWS))
         if name == "cupy-streamed":
             stack.enter_context(patch.dict(inputs.BACKENDS, auto="cupy"))
             stack.enter_context(patch.object(inputs, "place", place_streamed))
@@ -97,6 +101,12 @@ def put(request):
     """Moves a NumPy array to each backend in turn."""
     with placed(request.param) as move:
         yield move
+
+
+@pytest.fixture(autouse=True)
+def _small_arrays_stay_on_dask(monkeypatch):
+    """Or the tests' data, which is small, would never meet that backend."""
+    monkeypatch.setattr(placing, "SMALL_ROWS", 0)
 
 
 def pytest_runtest_setup(item):

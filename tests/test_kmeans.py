@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import sklearn.cluster
 from pytest import approx
+from scipy.spatial.distance import cdist
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler, normalize
 from sklearn.utils import estimator_checks
@@ -12,6 +13,7 @@ from sklearn.utils import estimator_checks
 import scalek
 from scalek import KMeans
 from scalek.data import open_table, survey
+from scalek.kernels.block import Block
 from scalek.kmeans import bounds
 from scalek.kmeans.lloyd import State, lloyd
 from tests import naive
@@ -221,3 +223,21 @@ def test_boundary_rows_on_a_device_take_the_hosts_route(monkeypatch):
         lloyd(survey(open_table(data)), start, 3, 0) for data in (X, on_other_device(X))
     )
     assert on_device.centers == approx(on_host.centers)
+
+
+@pytest.mark.parametrize("k", [1, 3, 17])
+@pytest.mark.parametrize("omitted", [[], [25_000]])
+def test_blocks_of_a_transform_keep_to_their_own_rows(k, omitted):
+    X = mixture(60_000, 5, 4, dtype="f4")[0]
+    model = KMeans(k, init=X[:k], max_iter=1, missing="omit").fit(X)
+    X[omitted] = np.nan
+    with scalek.config(memory="8MB"):
+        found = model.transform(X)
+    np.testing.assert_allclose(found, cdist(X, model.cluster_centers_), rtol=1e-5)
+
+
+def test_distances_write_nothing_past_their_room():
+    memory, block = np.full((40, 3), -1.0), Block.of_points(BLOBS[:20])
+    block.kernels.distances(block, BLOBS[:3], "euclidean", memory[:20])
+    assert memory[:20] == approx(cdist(BLOBS[:20], BLOBS[:3]))
+    assert (memory[20:] == -1).all()

@@ -18,7 +18,7 @@ from scalek import KMeans
 from scalek.data.containers import lazy_store
 from scalek.silhouette import streaming
 from tests import naive
-from tests.conftest import host
+from tests.conftest import host, placed
 from tests.naive import BLOBS, GROUPS, mixture, same_partition
 
 X, _ = mixture(400_000, 8, 12, spread=1.2, dtype="f4")
@@ -85,6 +85,21 @@ def test_blocks_are_cached_only_while_they_fit():
     with scalek.config(memory="1GB"):
         KMeans(10, random_state=0).fit((store := Counted()).array)
     assert store.passes == 1
+
+
+def test_a_small_array_is_read_once_and_gives_the_bits_of_numpy():
+    rows = X[:20_000]
+    source, expected = Counted(rows), KMeans(5, random_state=0).fit(rows)
+    with placed("dask-small"):
+        model = KMeans(5, random_state=0).fit(source.array)
+        assert model.labels_.chunks == source.array.chunks[:1]
+        assert np.array_equal(model.labels_.compute(), expected.labels_)
+        assert (source.passes, model.inertia_) == (1, expected.inertia_)
+        model.predict(source.array)
+        assert source.passes == 1, "a result of one pass still waits to be computed"
+        with scalek.config(memory="1MB"):
+            KMeans(5, random_state=0).fit(source.array)
+        assert source.passes > 3, "it is not small beside this budget"
 
 
 def test_per_row_results_are_lazy_and_in_order():

@@ -19,6 +19,7 @@ from scalek.backends import Backend, T, Tally, same
 from scalek.backends.cluster import require_scalek
 from scalek.backends.graph import Graph
 from scalek.backends.rereading import Rereader
+from scalek.lazy import lazy
 
 _BATCH = 1024  # Results in flight, when all of them come to the client.
 _TALLIED = 4, 16  # Results that one task adds to a tally, in this process and on a cluster.
@@ -32,16 +33,23 @@ class Dask(Backend):
         self.client = None if local else current_client()
         if self.client is not None:
             require_scalek(self.client)
-            workers = self.client.scheduler_info()["workers"].values()
             self.is_remote = True
-            self.worker_memory = min(
-                (worker["memory_limit"] or math.inf for worker in workers), default=math.inf
-            )
         # Any number gets a pool of its own, and the allocator keeps memory for each new thread.
         usual = n_threads == (dask.config.get("num_workers", None) or CPU_COUNT)
         self._options: dict[str, Any] = {} if self.client or usual else {"num_workers": n_threads}
         if local:
             self._options["scheduler"] = "threads"
+
+    @lazy
+    def worker_memory(self) -> float:
+        workers = self.client.scheduler_info()["workers"].values() if self.client else []
+        return min((worker["memory_limit"] or math.inf for worker in workers), default=math.inf)
+
+    def gather(self, values: Sequence[Any]) -> list[Any]:
+        """The same values, with those that are Dask arrays computed together."""
+        lazies = [value for value in values if isinstance(value, dask.array.Array)]
+        computed = iter(dask.compute(*lazies, **self._options))
+        return [next(computed) if isinstance(v, dask.array.Array) else v for v in values]
 
     def each(
         self,
@@ -147,6 +155,12 @@ def stack(
         graph.apply(task, item)
     name, chunks = graph.group(task), (tuple(lengths), *((size,) for size in meta.shape[1:]))
     return dask.array.Array(graph.build(name), name, chunks, meta=meta)
+
+
+def chunked(values: Any, lengths: Sequence[int]) -> Any:
+    """An array that is in memory, as a Dask array with chunks of whole rows."""
+    chunks = tuple(lengths), *((size,) for size in values.shape[1:])
+    return dask.array.from_array(values, chunks, name=False, asarray=False, meta=values[:0])
 
 
 class _Picklable:

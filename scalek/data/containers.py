@@ -61,9 +61,8 @@ def read_source(X: Any, feature_dim: FeatureDim = None, fitted: Features | None 
         return Source(_checked(matrix), features.names, grid, features, marks_missing=True)
     if feature_dim is not None and fitted is None:
         raise ValueError(f"feature_dim applies to xarray objects, and X is a {type(X).__name__}")
-    if is_instance(X, "scipy.sparse", "sparray", "spmatrix") or is_instance(
-        X, "sparse", "SparseArray"
-    ):
+    from_scipy = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
+    if from_scipy or is_instance(X, "sparse", "SparseArray"):
         raise TypeError("X is sparse, and scalek needs dense data: convert it with .toarray()")
     if is_instance(X, "pandas", "DataFrame"):
         return Source(_checked(_frame_values(X)), list(X.columns))
@@ -74,9 +73,7 @@ def read_source(X: Any, feature_dim: FeatureDim = None, fitted: Features | None 
         local = not is_instance(X, "zarr", "Array")  # An open HDF5 file cannot be sent to a worker.
         return Source(_checked(lazy_store(X)), local=local)
     if isinstance(X, np.matrix) or not is_array_api_obj(X):
-        names = getattr(
-            X, "column_names", getattr(X, "columns", None)
-        )  # Arrow's tables, and Polars's.
+        names = getattr(X, "column_names", getattr(X, "columns", None))  # Arrow, and Polars
         return Source(_checked(_host_array("X", X)), None if names is None else list(names))
     return Source(_checked(X))
 
@@ -90,14 +87,10 @@ def lazy_store(store: Any) -> Array:
     stored = (getattr(store, "chunks", None) or (1,))[0]
     if stored * row_bytes <= 8 * _STORE_CHUNK_BYTES:  # Then each stored chunk is decoded only once.
         length = max(1, length // stored) * stored
-    chunks, meta = (
-        (length, *store.shape[1:])[: store.ndim],
-        np.empty((0,) * store.ndim, store.dtype),
-    )
-    array = decode(
-        dask.array.from_array(_reader(store), chunks, name=False, meta=meta),
-        getattr(store, "attrs", {}),
-    )
+    chunks = (length, *store.shape[1:])[: store.ndim]
+    meta = np.empty((0,) * store.ndim, store.dtype)
+    raw = dask.array.from_array(_reader(store), chunks, name=False, meta=meta)
+    array = decode(raw, getattr(store, "attrs", {}))
     return array.map_blocks(np.ma.asarray) if array.dtype.kind == "f" else array
 
 
@@ -146,10 +139,8 @@ def as_vector(name: str, values: Any, length: int | None = None) -> Array:
         values = Grid.of(values, values.dims).flatten(name, values)
     elif is_instance(values, "dask.dataframe", "Series"):
         values = values.to_dask_array()
-    elif is_instance(values, "pandas", "Series", "Index") and not isinstance(
-        values.dtype, np.dtype
-    ):
-        values = values.array
+    elif is_instance(values, "pandas", "Series", "Index"):
+        values = values.to_numpy() if isinstance(values.dtype, np.dtype) else values.array
     if is_dask_array(values):
         values = with_known_chunks(values)
     elif is_array_api_obj(values):

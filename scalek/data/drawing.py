@@ -67,9 +67,8 @@ def draw(
     within the cluster that `clusters`, which ascend, give for it.
     """
     if len(totals) == 1 and clusters is None:  # Small data has no blocks to choose between.
-        return table.collect(lambda block: _draw_in(block, mass(block), fractions * totals[0, 0]))[
-            0
-        ]
+        positions = fractions * totals[0, 0]
+        return table.collect(lambda block: _draw_in(block, mass(block), positions))[0]
     numbers, within = np.empty(len(fractions), np.intp), np.empty(len(fractions))
     for cluster, draws in _by_value(clusters):
         masses = totals[:, cluster]

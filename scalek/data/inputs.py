@@ -14,7 +14,7 @@ from scalek.data.containers import read_source
 from scalek.data.grids import FeatureDim, Features
 from scalek.data.labels import encode_labels
 from scalek.data.loading import Loader
-from scalek.data.placing import Job, host_lengths, place
+from scalek.data.placing import Job, gathered, host_lengths, place
 from scalek.data.points import Points, measure
 from scalek.data.results import Kind
 from scalek.data.table import Table
@@ -52,35 +52,38 @@ def open_table(
     matrix = source.matrix
     if missing == "auto" and source.marks_missing:
         missing = "omit"
-    classes, codes = np.empty(0), None
-    if labels is not NO_LABELS:
-        classes, codes = encode_labels(source.vector("labels", labels), ignore_label)
-    if truth is not None:
-        truth = encode_labels(source.vector("truth", truth)).codes
+    labels = None if labels is NO_LABELS else source.vector("labels", labels)
+    truth = None if truth is None else source.vector("truth", truth)
     weights = None if weights is None else source.weights(weights)
-
-    lazy, space = is_dask_array(matrix), Space.plain(matrix.shape[1], _arithmetic_dtype(matrix))
-    n_clusters = max(n_clusters, len(classes))
+    space = Space.plain(matrix.shape[1], _arithmetic_dtype(matrix))
     job = Job(matrix, backend, source.local, space.dtype.itemsize, n_clusters, result_width, once)
+    masked = any(isinstance(getattr(v, "_meta", v), np.ma.MaskedArray) for v in (matrix, weights))
+    chunks = matrix.chunks[0] if is_dask_array(matrix) else None
+    if in_memory := gathered(job, [labels, truth, weights]):
+        matrix, labels, truth, weights = in_memory
+    lazy = is_dask_array(matrix)
+    kind = Kind(job.like, lazy, missing == "omit" or masked, source.grid, chunks)
+
+    classes, codes = (np.empty(0), None) if labels is None else encode_labels(labels, ignore_label)
+    truth = None if truth is None else encode_labels(truth).codes
+    job = job._replace(matrix=matrix, n_clusters=max(n_clusters, len(classes)))
     runner, lengths, n_kept, streams, on_device = place(job)
     edges = list(accumulate(lengths, initial=0))
     n_copiers = 1 if job.uses_dask else settings.n_threads
     loader = Loader(space, missing, library, settings.kernels == "portable", n_copiers)
     columns = [chunks_of(values, edges, lazy) for values in (matrix, weights, codes, truth)]
     loads = [
-        Deferred(loader.load, (*chunks, n, edges[n]))
-        for n, chunks in enumerate(zip(*columns, strict=True))
+        Deferred(loader.load, (*pieces, n, edges[n]))
+        for n, pieces in enumerate(zip(*columns, strict=True))
     ]
     parts = runner.cache(loads[:n_kept]) + loads[n_kept:] if n_kept and not once else loads
-    like = job.like
-    masked = (isinstance(getattr(v, "_meta", v), np.ma.MaskedArray) for v in (like, weights))
     return Table(
         runner,
         parts,
         loads if lazy else parts,
         edges,
         space,
-        Kind(like, lazy, missing == "omit" or any(masked), source.grid),
+        kind,
         streams,
         on_device,
         classes=classes,

@@ -64,11 +64,8 @@ class Loader:
         elif masked or self.missing == "omit":
             values = rows.data if masked else rows
             xp = array_namespace(values)
-            if (
-                xp.isdtype(values.dtype, "real floating")
-                and values.shape[0]
-                and xp.isnan(xp.max(values))
-            ):
+            has_floats = values.shape[0] > 0 and xp.isdtype(values.dtype, "real floating")
+            if has_floats and xp.isnan(xp.max(values)):
                 nans = _any_in_row(xp.isnan(values))
                 gaps = nans if gaps is None else gaps | nans
         return gaps

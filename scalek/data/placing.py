@@ -15,6 +15,7 @@ from scalek.settings import current
 
 _BLOCK_BYTES = 32 * 2**20
 _BLOCK_WORK = 2 * 10**10  # Multiplications: a block ends soon enough to answer Ctrl-C.
+SMALL_ROWS, _SMALL_BYTES = 2**17, 8 * 2**20  # Fetching these takes less than scheduling passes.
 _DEVICE_BLOCK_BYTES, _SENT_BLOCK_BYTES = 16 * 2**30, 256 * 2**20
 _DEVICE_BLOCK_WORK = 10**13
 _VECTOR_BYTES = 64  # What a task may hold for each row, besides its point and its result.
@@ -63,6 +64,18 @@ class Placement(NamedTuple):
     n_kept: int  # The first so many blocks are worth holding, once loaded.
     streams: bool
     on_device: bool = False
+
+
+def gathered(job: Job, vectors: list[Any]) -> list[Any] | None:
+    """The matrix and the vectors in memory, if it is a Dask array too small to gain from Dask."""
+    most_bytes = min(_SMALL_BYTES, current().planning_memory // 16)
+    if job.backend != "auto" or job.once or not is_dask_array(job.matrix):
+        return None
+    if job.matrix.shape[0] > SMALL_ROWS or job.n_bytes > most_bytes:
+        return None
+    if not isinstance(job.like, np.ndarray):
+        return None
+    return _dask(job, current().n_threads).gather([job.matrix, *vectors])
 
 
 def place(job: Job) -> Placement:

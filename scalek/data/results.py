@@ -21,6 +21,7 @@ class Kind:
     lazy: bool = False
     masks: bool = False  # Whether labels mark omitted rows with a mask.
     grid: Grid | None = None
+    chunks: tuple[int, ...] | None = None  # The lengths of a Dask array's, even if it was computed.
 
     def assemble(
         self,
@@ -34,9 +35,8 @@ class Kind:
         """The task's values for all rows, as a flat array. Omitted rows get -1 or NaN."""
         like, row_shape = self.like, () if width is None else (width,)
         on_host = isinstance(like, np.ndarray)
-        mark = (
-            _mask_gaps if self.masks and on_host and dtype.kind == "i" and not self.grid else same
-        )
+        masked = self.masks and on_host and dtype.kind == "i" and not self.grid
+        mark = _mask_gaps if masked else same
 
         def piece(block: Block) -> Array:
             return _with_gaps(beside(task(block), like), block)
@@ -61,7 +61,11 @@ class Kind:
         return mark(values)
 
     def shaped(self, values: Array, name: str) -> Any:
-        """Flat values on the input's grid, if it has one."""
+        """Flat values in the input's chunks and on its grid, if it has those."""
+        if self.chunks is not None and not self.lazy:
+            from scalek.backends.dask import chunked
+
+            values = chunked(values, self.chunks)
         return values if self.grid is None else self.grid.restore(values, name)
 
 

@@ -47,10 +47,9 @@ class Space:
     @lazy
     def padded(self) -> tuple[Host, Host]:
         """`shift` and `factor` in the arithmetic's dtype, filled up to a multiple of 64 bytes."""
-        both = np.zeros(
-            (2, len(self.shift) + -len(self.shift) % (64 // self.dtype.itemsize)), self.dtype
-        )
-        both[:, : len(self.shift)] = self.shift, self.factor
+        n_features, lanes = len(self.shift), 64 // self.dtype.itemsize
+        both = np.zeros((2, n_features + -n_features % lanes), self.dtype)
+        both[:, :n_features] = self.shift, self.factor
         return both[0], both[1]
 
     @lazy

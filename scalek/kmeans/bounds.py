@@ -19,10 +19,8 @@ _LEAST_VALUES = 14_000  # and so it is where the centres hold fewer values than 
 def start_travel(points: Points, centers: Host) -> Travel | None:
     """As many groups as pay and as the memory budget holds; None for no bounds at all."""
     (n_clusters, n_features), itemsize = centers.shape, centers.itemsize
-    if (
-        not points.backend.keeps_state
-        or points.n_rows * n_clusters * (n_features + 8) < _LEAST_WORK
-    ):
+    work = points.n_rows * n_clusters * (n_features + 8)
+    if work < _LEAST_WORK or not points.backend.keeps_state:
         return None
     if points.on_device:  # Tensor cores take all centres in one stride, so groups would not pay.
         return Travel(np.arange(n_clusters)[None], np.zeros(n_clusters), np.zeros(1))

@@ -18,11 +18,8 @@ class Checkpoint:
     def __init__(
         self, path: str | os.PathLike[str], points: Points, settings: dict[str, Any], init: Host
     ) -> None:
-        self._path, self._settings, self._identity = (
-            path,
-            settings,
-            _identity(points) | {"init": init},
-        )
+        self._path, self._settings = path, settings
+        self._identity = _identity(points) | {"init": init}
         self.states: dict[int, State] = {}
         if not Path(path).exists():
             self._write()  # A path that cannot be written fails now, not after the first pass.
@@ -60,14 +57,11 @@ class Checkpoint:
 def _identity(points: Points) -> dict[str, Host]:
     """What the first pass learns of the data. Other chunks change it by rounding only."""
     summary = points.summary
-    spread = np.sqrt(summary.variances[0])
+    mean, spread = summary.means[0], np.sqrt(summary.variances[0])
+    sizes = points.edges[-1], points.n_rows, points.space.dtype.itemsize, *summary.weights
     return {
-        "sizes": np.array(
-            [points.edges[-1], points.n_rows, points.space.dtype.itemsize, *summary.weights]
-        ),
-        "means": summary.means[0]
-        + 2 * np.abs(summary.means[0])
-        + spread,  # Never a difference near 0.
+        "sizes": np.array(sizes),
+        "means": mean + 2 * np.abs(mean) + spread,  # Never a difference near 0.
         "spreads": spread,
         "pilot": points.pilot[:: max(1, points.pilot.size // 4096)],
     }

@@ -27,7 +27,7 @@ from scalek.settings import current
 _LEAST, _MOST = (8192, 128), (65_536, 1024)  # Rows to search on: in all, and per cluster.
 # Few clusters need fewer rows, and so do wide rows, each of which says more.
 _AMPLE_ROWS_PER_CLUSTER, _WIDE_ROWS_PER_CLUSTER, _AMPLE_VALUES = 1536, 512, 2**21
-_SHARES_PER_CLUSTER = 48  # A group of rows with a share of the SSE should have a row in the sample.
+_ROWS_PER_SHARE = 48  # Any rows with a cluster's share of the SSE must win so often, on average.
 _MOST_BYTES = 64 * 2**20
 _ROUGH_CENTERS, _PILOT_ROWS_PER_CENTER = 32, 128
 _ROUGH_SUPPORT = 4  # Pilot rows that a rough centre needs, or it would hide a rare cluster.
@@ -95,11 +95,8 @@ def coreset(points: Points, n_clusters: int, rng: np.random.Generator) -> Corese
 
     def merge(first: list[Coreset], second: list[Coreset]) -> list[Coreset]:
         both = first + second
-        return (
-            both
-            if sum(len(part.tickets) for part in both) <= 2 * size
-            else [_joined(both).shrunk(2 * size)]
-        )
+        fits = sum(len(part.tickets) for part in both) <= 2 * size
+        return both if fits else [_joined(both).shrunk(2 * size)]
 
     return _joined(points.fold(task, merge))
 
@@ -111,7 +108,7 @@ def _chances(
     (rough, mean_error), summary = _rough_centers(points, n_clusters, rng), points.summary
     per_weight, per_row = float(1 / summary.weights[0]), float(1 / summary.counts[0])
     reach = np.maximum(summary.high - summary.means, summary.means - summary.low)
-    any_far = (reach**2).sum() / mean_error > size / (_SHARES_PER_CLUSTER * n_clusters)
+    any_far = (reach**2).sum() / mean_error > size / (_ROWS_PER_SHARE * n_clusters)
 
     def of_block(block: Block) -> Array:
         if any_far:
@@ -141,26 +138,20 @@ def _rough_centers(points: Points, n_clusters: int, rng: np.random.Generator) ->
     centers = seeds[:, : points.n_features]
     labels, errors = block.kernels.nearest(block, centers)
     supported = np.bincount(labels, minlength=len(centers)) >= _ROUGH_SUPPORT
-    return centers[supported], max(float(errors[supported[labels]].mean()), 1e-12 * total)
+    return centers[supported], float(errors[supported[labels]].mean()) or 1e-12 * total
 
 
 def _uniforms(seed: int, block: Block) -> Host:
     """A number for each row that depends on its position alone, whatever the chunks."""
     rng = np.random.Generator(np.random.PCG64(seed).advance(block.start))
-    return (
-        rng.random(block.n_rows) if block.kept is None else rng.random(len(block.kept))[block.kept]
-    )
+    if block.kept is None:
+        return rng.random(block.n_rows)
+    return rng.random(len(block.kept))[block.kept]
 
 
 def _joined(parts: list[Coreset]) -> Coreset:
-    limit = min(part.limit for part in parts)
-    rows, tickets = (
-        Rows.join([part.rows for part in parts]),
-        np.concatenate([part.tickets for part in parts]),
-    )
-    valid = tickets < limit
-    return (
-        Coreset(rows, tickets, limit)
-        if valid.all()
-        else Coreset(rows.select(valid), tickets[valid], limit)
-    )
+    limit, rows = min(part.limit for part in parts), Rows.join([part.rows for part in parts])
+    tickets = np.concatenate([part.tickets for part in parts])
+    if (valid := tickets < limit).all():
+        return Coreset(rows, tickets, limit)
+    return Coreset(rows.select(valid), tickets[valid], limit)

@@ -336,7 +336,9 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         names, fitted = table.names, getattr(self, "feature_names_in_", None)
         if table.features is not None and fitted is None:
             return  # The names of a grid's features are scalek's own making.
-        if (None if names is None else list(names)) != (None if fitted is None else list(fitted)):
+        if fitted is None and not any(isinstance(name, str) for name in names or ()):
+            return
+        if names is None or fitted is None or list(names) != list(fitted):
             import pandas as pd
 
             empty = pd.DataFrame(columns=names or range(table.n_features))

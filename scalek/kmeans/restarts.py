@@ -20,7 +20,8 @@ _SMALL_CELLS, _LARGE_CELLS = 32, 6  # For each cluster.
 _LEAST_ROWS_PER_CELL, _CELL_ROUNDS = 4, 2
 _BATCHES = 2, 8  # So many batches of so many restarts run at a time.
 _MOST_RESTARTS = 64
-_LEAST_EFFORT = 10**9  # Beyond this, restarts may cost twice what the cells did.
+_FREE_EFFORT = 10**7  # Restarts go on to this, however often they agree,
+_USUAL_EFFORT = 10**9  # and end at this, or at twice what the cells cost if that is more.
 _SAME = 2e-4  # Results whose SSE differs by less than this share count as one.
 _DOUBT = 0.03  # Cells and a sample misjudge an SSE by less than this share.
 
@@ -36,7 +37,7 @@ def best_restarts(
     """Up to `n_wanted` results that differ and may be the best."""
     cells, error_within = _cells(settler, n_clusters * _SMALL_CELLS, rng)
     large = cells if cells is settler else _cells(cells, n_clusters * _LARGE_CELLS, rng)[0]
-    cost, effort = cells.pass_cost(n_clusters), max(_LEAST_EFFORT, 2 * settler.spent)
+    cost, effort = cells.pass_cost(n_clusters), max(_USUAL_EFFORT, 2 * settler.spent)
     batch = partial(restarts, large.sample, cells.sample)
     batch_cost = _BATCHES[1] * USUAL_PASSES * cost
     batches: list[Restarts] = []
@@ -46,7 +47,8 @@ def best_restarts(
         independent = errors if large is cells else errors[::2]  # The others share their cells.
         n_hits = int(np.count_nonzero(independent <= errors.min() * (1 + _SAME)))
         spent = cost * sum(done.n_passes for done in batches)
-        if n_hits >= enough_hits or len(errors) >= _MOST_RESTARTS or spent > effort:
+        confirmed = n_hits >= enough_hits and spent > _FREE_EFFORT
+        if confirmed or len(errors) >= _MOST_RESTARTS or spent > effort:
             break
     results = [centers for done in batches for centers in done.centers]
     return Starts(_best_few(results, errors + error_within, n_wanted), n_hits)

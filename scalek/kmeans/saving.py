@@ -71,11 +71,8 @@ def load(model: KMeans, path: str | os.PathLike[str]) -> KMeans:
             coords = {dim: arrays[f"coords_{i}"] for i, dim in enumerate(grid["dims"])}
             model._features = Features(grid["variables"], coords, arrays["kept"])
         shapes = {centers.shape[1:], arrays["shift"].shape, arrays["factor"].shape}
-        if (
-            shapes != {(model.n_features_in_,)}
-            or centers.dtype not in ("f4", "f8")
-            or not len(centers)
-        ):
+        usable = len(centers) > 0 and centers.dtype in ("f4", "f8")
+        if not usable or shapes != {(model.n_features_in_,)}:
             raise ValueError("its arrays do not fit together")
     except (KeyError, TypeError, ValueError) as error:
         raise storage.damaged(path, storage.MODEL, repr(error)) from error

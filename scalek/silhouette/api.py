@@ -123,7 +123,7 @@ def silhouette_details(
     def columns(block: Block) -> Host:
         return np.column_stack([to_host(values) for values in widths_of(block)])
 
-    flat = replace(points, kind=replace(points.kind, grid=None))
+    flat = replace(points, kind=replace(points.kind, grid=None, chunks=None))
     table = flat.per_row(columns, np.float64, "details", width=4)
     classes = points.classes
     if classes.dtype.kind in "ub" and (points.n_omitted or not isinstance(table, np.ndarray)):

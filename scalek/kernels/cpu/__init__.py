@@ -1,7 +1,7 @@
 """Kernels for NumPy blocks, in Numba with explicit vectors.
 
-`scalek.kernels.interface` says what each one does. `host` and `partition` hold routines for data
-that is always on the host, such as samples.
+`scalek.kernels.interface` says what each one does. `host`, `partition`, `breathing` and `restarts`
+hold routines for data that is always on the host, such as samples.
 """
 
 from scalek.kernels.cpu.host import recenter

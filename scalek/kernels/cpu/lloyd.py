@@ -18,20 +18,8 @@ from scalek.kernels.cpu.groups import Groups, step_groups
 from scalek.kernels.cpu.jit import helper, kernel
 from scalek.kernels.cpu.moving import SUMS, WEIGHT, add, move
 from scalek.kernels.cpu.nearest import nearest_two
-from scalek.kernels.cpu.screening import (
-    SCREENED_ROWS,
-    Sieve,
-    cheapest,
-    screen_of,
-    sieve_for,
-    sift,
-)
-from scalek.kernels.cpu.simd import (
-    lanes_of,
-    scratch,
-    sqrt,
-    store,
-)
+from scalek.kernels.cpu.screening import SCREENED_ROWS, Sieve, cheapest, screen_of, sieve_for, sift
+from scalek.kernels.cpu.simd import lanes_of, scratch, sqrt, store
 from scalek.kernels.cpu.staging import (
     Source,
     buffers_for,

@@ -44,9 +44,8 @@ def _targets(block: Block, centers: Host) -> Source:
 
 def distances(block: Block, centers: Host, metric: str, room: Host | None = None) -> Array:
     source, targets = source_of(block), _targets(block, centers)
-    result = array_namespace(block.rows).empty(
-        (block.n_rows, len(centers)), dtype=block.space.dtype
-    )
+    shape = block.n_rows, len(centers)
+    result = array_namespace(block.rows).empty(shape, dtype=block.space.dtype)
     tiling = _tiling(targets)
     flags = {"MANHATTAN": metric == "manhattan", "ROOT": metric == "euclidean"}
     launch(_distances, tiles(block.n_rows, tiling.rows), tiling, source, targets, result, **flags)
