@@ -24,6 +24,8 @@ from benchmarks.reference_sse import sse
 
 SIZES = (150, 100_000, 10_000_000)
 K, KS, SAMPLE = 3, range(2, 7), 10_000
+ONLY_X = {"fit", "predict", "transform", "score", "choose_k"}
+ONLY_LABELS = {"adjusted_rand_score"}
 
 
 def _on_disk(values, folder):
@@ -124,9 +126,11 @@ def calls():
         ratios = {name: [] for name in races}
         for interface in INTERFACES if races else ():
             with _held(interface, X, labels) as held:
-                converting = [alone(partial(np.asarray, values)).seconds for values in held]
+                of_X, of_labels = (alone(partial(np.asarray, values)).seconds for values in held)
                 for name, result in races.items():
-                    theirs = result.peers[result.fastest].seconds + converting["rand" in name]
+                    call = name.split(",")[0]
+                    converting = of_X * (call not in ONLY_LABELS) + of_labels * (call not in ONLY_X)
+                    theirs = result.peers[result.fastest].seconds + converting
                     ours = alone(partial(cases[name][0], *held)).seconds
                     ratios[name].append(times(theirs / ours))
         for name, result in races.items():
@@ -199,28 +203,35 @@ def shapes():
 
 def _least_effort(X, k, goal):
     """The quickest of some settings whose SSE is no more than `goal`."""
-    for n_iter in (1, 2, 3, 5, 8, 12, 18, 25):
+    for n_iter in (1, 2, 3, 5, 8, 12, 18, 25, 35, 50):
         settings = {"init": random_rows(X, k), "max_iter": n_iter}
         if fit(X, k, **settings).inertia_ <= goal:
             return f"random rows, {n_iter} iterations", settings
     return "the default", {}
 
 
-def pruning_peer():
-    """faiss's SuperKmeans, which prunes by dimension, at equal SSE."""
-    columns = ["SuperKmeans", "scalek to that SSE", "By", "A default fit", "Its SSE"]
-    heading("Against SuperKmeans", "Case", *columns)
-    sizes = [(100_000, 300, 500), (30_000, 300, 4096), (30_000, 1536, 500)]
-    cases = {"{:,} x {:,}, k={:,}".format(*size): size for size in sizes}
-    for name, (n, d, k) in selected(cases).items() if find_spec("faiss") else ():
-        X = mixture(n, d, 2 * k, seed=4)
-        theirs = race(None, peers.super_kmeans(X, k)).peers["SuperKmeans"]
+def equal_sse():
+    """faiss, which stops early. For wide rows its SuperKmeans, which prunes by dimension."""
+    columns = ["faiss", "scalek to that SSE", "By", "A default fit", "Its SSE"]
+    heading("At faiss's SSE", "Case", *columns)
+    shapes = [
+        (100_000, 7, 500, "float32", "Kmeans"),
+        (100_000, 7, 4096, "float32", "Kmeans"),
+        (200_000, 50, 50, "uniform noise", "Kmeans"),
+        (100_000, 300, 500, "float32", "SuperKmeans"),
+        (30_000, 300, 4096, "float32", "SuperKmeans"),
+        (30_000, 1536, 500, "float32", "SuperKmeans"),
+    ]
+    cases = {"{:,} x {:,}, k={:,}, {}, {}".format(*shape): shape for shape in shapes}
+    for name, (n, d, k, variant, kind) in selected(cases).items() if find_spec("faiss") else ():
+        X = VARIANTS[variant](mixture(n, d, 2 * k, seed=4))
+        theirs = race(None, {kind: peers.faiss_fit(X, k, kind=kind)}).peers[kind]
         goal = sse(X, theirs.result.cluster_centers_)
         how, settings = _least_effort(X, k, goal)
         equal, default = alone(partial(fit, X, k, **settings)), alone(partial(fit, X, k))
-        times = [
+        cells = [
             f"{duration(ours.seconds)}, {theirs.seconds / ours.seconds:.1f}x"
             for ours in (equal, default)
         ]
         excess = f"{default.result.inertia_ / goal - 1:+.2%}"
-        row(name, duration(theirs.seconds), times[0], how, times[1], excess)
+        row(name, duration(theirs.seconds), cells[0], how, cells[1], excess)

@@ -14,7 +14,7 @@ from sklearn.datasets import load_iris
 
 import scalek
 from benchmarks import peers
-from benchmarks.datasets import KMEANS_CASES, mixture, reference
+from benchmarks.datasets import KMEANS_CASES, Case, fashion, landsat, mixture, reference, skin
 from benchmarks.harness import RACE_COLUMNS, duration, heading, race, require, row, selected
 from benchmarks.reference_sse import sse, stored
 
@@ -80,6 +80,31 @@ def default():
             f"{ours / best_of_ten - 1:+.2%}",
             f"{theirs / best_of_ten - 1:+.2%}",
         )
+
+
+def few():
+    """Default fits with few clusters, whose optima differ in which groups they join."""
+    columns = ["Median SSE against n_init=10", "Worst", "Seeds above +0.1%"]
+    heading("Few clusters, in 20 seeds", "Case", *RACE_COLUMNS, *columns)
+    real = [("skin", skin, 3), ("Landsat", landsat, 4), ("Fashion-MNIST", fashion, 5)]
+    cases = [Case(f"{name}, k={k}", load, k) for name, load, k in real]
+    for n, d, k, components in [
+        (20_000, 9, 4, 10),
+        (200_000, 5, 2, 15),
+        (200_000, 14, 7, 25),
+        (80_000, 60, 4, 16),
+        (60_000, 400, 3, 7),
+    ]:
+        name = f"{n:,} x {d}, {components} components, k={k}"
+        cases.append(Case(name, partial(mixture, n, d, components, seed=9), k))
+    for case in selected({case.name: case for case in cases}).values():
+        X, k = case.load(), case.k
+        result = race(partial(fit, X, k), peers.default_fit(X, k))
+        best_of_ten = sklearn.cluster.KMeans(k, n_init=10, random_state=0).fit(X).cluster_centers_
+        found = np.array([fit(X, k, random_state=seed).inertia_ for seed in range(20)])
+        excess = found / sse(X, best_of_ten) - 1
+        cells = f"{np.median(excess):+.2%}", f"{excess.max():+.2%}", (excess > 1e-3).sum()
+        row(case.name, *result.cells, *cells)
 
 
 def quality():

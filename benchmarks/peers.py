@@ -24,7 +24,7 @@ def lloyd(X: np.ndarray, centers: np.ndarray, n_iter: int) -> dict[str, Callable
     estimators = _estimators() | {"scikit-learn Elkan": elkan}
     peers = {name: partial(make(k, **settings).fit, X) for name, make in estimators.items()}
     if find_spec("faiss"):
-        peers["faiss"] = _faiss(X, k, centers, niter=n_iter)
+        peers["faiss"] = faiss_fit(X, k, centers, niter=n_iter)
     return peers
 
 
@@ -44,11 +44,7 @@ def default_fit(X: np.ndarray, k: int, weights: Any = None) -> dict[str, Callabl
     if not find_spec("faiss"):
         return peers
     # With thousands of clusters, k-means++ alone takes several times faiss's whole fit.
-    return (peers if k < 2000 else {}) | {"faiss": _faiss(X, k, weights=weights)}
-
-
-def super_kmeans(X: np.ndarray, k: int) -> dict[str, Callable[[], Any]]:
-    return {"SuperKmeans": _faiss(X, k, kind="SuperKmeans")}
+    return (peers if k < 2000 else {}) | {"faiss": faiss_fit(X, k, weights=weights)}
 
 
 def applying(X: np.ndarray, centers: np.ndarray, method: str) -> dict[str, Callable[[], Any]]:
@@ -66,7 +62,7 @@ def applying(X: np.ndarray, centers: np.ndarray, method: str) -> dict[str, Calla
     return peers
 
 
-def _faiss(
+def faiss_fit(
     X: np.ndarray,
     k: int,
     centers: np.ndarray | None = None,

@@ -5,16 +5,8 @@ from array_api_compat import array_namespace
 
 from scalek.kernels.block import Array, Block, Host
 from scalek.kernels.devices import beside, to_host
-from scalek.kernels.portable.tiles import (
-    narrowed,
-    one_hot,
-    points_in,
-    tiles,
-    weights_of,
-)
-from scalek.kernels.records import (
-    Moments,
-)
+from scalek.kernels.portable.tiles import narrowed, one_hot, points_in, tiles, weights_of
+from scalek.kernels.records import Moments
 
 
 def take(block: Block, indices: Host) -> Array:
@@ -40,10 +32,8 @@ def moments(block: Block, n_clusters: int) -> Moments:
         # Summing relative to a member keeps the mean of equal rows exact.
         pivots = xp.take(points, xp.argmax(members, axis=0), axis=0)
         offsets = members.T @ (points - xp.take(pivots, labels, axis=0))
-        means = (
-            xp.where(totals[:, None] > 0, pivots, 0.0)
-            + offsets / xp.where(totals > 0, totals, 1.0)[:, None]
-        )
+        filled = totals[:, None] > 0
+        means = xp.where(filled, pivots, 0.0) + offsets / xp.where(filled, totals[:, None], 1.0)
         parts = (
             xp.count_nonzero(members, axis=0),
             totals,

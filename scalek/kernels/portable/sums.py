@@ -15,10 +15,7 @@ from scalek.kernels.portable.tiles import (
     tiles,
     weights_of,
 )
-from scalek.kernels.records import (
-    Neighbours,
-    Pairing,
-)
+from scalek.kernels.records import Neighbours, Pairing
 
 
 def distance_sums(block: Block, pairing: Pairing) -> tuple[Host, Host]:
