@@ -12,7 +12,7 @@ SUITES = {
     "silhouettes": ["exact", "pruned", "estimated", "coverage"],
     "scores": ["metrics", "sweep"],
     "large": ["memmap", "zarr", "cluster", "scheduler", "huge"],
-    "interfaces": ["containers", "csv", "startup"],
+    "interfaces": ["containers", "csv", "startup", "commands"],
     "breadth": ["calls", "shapes", "pruning_peer"],
     "limits": ["shares", "growth"],
 }

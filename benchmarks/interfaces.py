@@ -1,6 +1,7 @@
-"""The same job through each container and file, and the time that a command takes to start."""
+"""The same job through each container and file, and whole commands beside scripts."""
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -15,11 +16,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import sklearn.cluster
 import xarray as xr
 
 from benchmarks.datasets import mixture
-from benchmarks.harness import alone, clock, duration, heading, race, require, row
+from benchmarks.harness import alone, clock, duration, heading, race, require, row, selected, times
 from benchmarks.kmeans import fit
+from scalek import load_model, metrics
 from scalek.cli import main
 
 K = 16
@@ -28,6 +31,53 @@ from sklearn import cluster, datasets, metrics
 X = datasets.load_iris().data
 print([metrics.silhouette_score(X, cluster.KMeans(k).fit_predict(X)) for k in range(2, 11)])
 """
+
+# The scripts that `commands` races. Each starts from `X` and the modules of `_READ`.
+_READ = """
+import numpy as np, pyarrow as pa, pyarrow.parquet as pq
+from {module} import {reader} as read
+X = np.column_stack(read("{path}").columns)
+"""
+_WRITE = """
+pq.write_table(pa.table({"cluster": labels}), "theirs.parquet")
+"""
+_FIT = """
+from sklearn.cluster import KMeans
+labels = KMeans(3, random_state=0, copy_x=False).fit(X).labels_
+"""
+_PREDICT = """
+import pickle
+labels = pickle.load(open("model.pickle", "rb")).predict(X)
+"""
+_SCORE = """
+from sklearn import metrics
+labels = pq.read_table("labels.parquet")[0].to_numpy()
+print(metrics.silhouette_score(X, labels, sample_size=10000, random_state=0))
+print(metrics.calinski_harabasz_score(X, labels), metrics.davies_bouldin_score(X, labels))
+"""
+_CHOOSE_K = """
+from sklearn.cluster import KMeans
+from sklearn.metrics import silhouette_score
+fits = (KMeans(k, random_state=0, copy_x=False).fit(X).labels_ for k in range(2, 7))
+labels = max(fits, key=lambda y: silhouette_score(X, y, sample_size=10000, random_state=0))
+"""
+_PARQUET = _READ.format(module="pyarrow.parquet", reader="read_table", path="X.parquet")
+_CSV = _READ.format(module="pyarrow.csv", reader="read_csv", path="X.csv")
+COMMANDS = {
+    "fit, Parquet": ("fit X.parquet -k 3 --labels ours.parquet", _PARQUET + _FIT + _WRITE),
+    "fit, CSV": ("fit X.csv -k 3 --labels ours.parquet", _CSV + _FIT + _WRITE),
+    "predict": ("predict model X.parquet --labels ours.parquet", _PARQUET + _PREDICT + _WRITE),
+    "score": ("score X.parquet --by labels.parquet", _PARQUET + _SCORE),
+    "choose-k": ("choose-k X.parquet -k 2:6 --labels ours.parquet", _PARQUET + _CHOOSE_K + _WRITE),
+}
+SIZES = (150, 100_000, 10_000_000)
+
+
+def _process(*words, folder=None, **variables):
+    """Python with these arguments, keeping its bytecode as an installed package does."""
+    usual = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    options = {"check": True, "capture_output": True, "cwd": folder, "env": usual | variables}
+    return partial(subprocess.run, [sys.executable, *words], **options)
 
 
 def _command(*words):
@@ -99,20 +149,54 @@ def csv():
 def startup():
     """Whole processes."""
     heading("Start-up", "Command", "Time")
-    usual = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-
-    def process(*words, **variables):
-        command, environment = [sys.executable, *words], usual | variables
-        return partial(subprocess.run, command, check=True, capture_output=True, env=environment)
-
-    row("`scalek --help`", duration(alone(process("-m", "scalek", "--help"), 5).seconds))
-    iris = process("-m", "scalek", "choose-k", "sample:iris")
-    result = race(iris, {"script": process("-c", SCRIPT)}, rounds=7)
+    row("`scalek --help`", duration(alone(_process("-m", "scalek", "--help"), 5).seconds))
+    iris = _process("-m", "scalek", "choose-k", "sample:iris")
+    result = race(iris, {"script": _process("-c", SCRIPT)}, rounds=7)
     row("`scalek choose-k sample:iris`", duration(result.ours.seconds))
     row("A script that does the same with scikit-learn", duration(result.peers["script"].seconds))
     for sample in ("iris", "digits"):
         with tempfile.TemporaryDirectory() as empty:
             seconds, _ = clock(
-                process("-m", "scalek", "choose-k", f"sample:{sample}", NUMBA_CACHE_DIR=empty)
+                _process("-m", "scalek", "choose-k", f"sample:{sample}", NUMBA_CACHE_DIR=empty)
             )
         row(f"`scalek choose-k sample:{sample}`, the first time ever", duration(seconds))
+
+
+def _lay_out(X, folder, with_csv):
+    """The files that `COMMANDS` read. Both models hold the same centres."""
+    pyarrow.parquet.write_table(_arrow(X), folder / "X.parquet")
+    if with_csv:
+        pyarrow.csv.write_csv(_arrow(X), folder / "X.csv")
+    outputs = "--model", folder / "model", "--labels", folder / "labels.parquet"
+    _command("fit", folder / "X.parquet", "-k", 3, *outputs)
+    centers = load_model(folder / "model").cluster_centers_
+    model = sklearn.cluster.KMeans(3, init=centers).fit(centers)
+    (folder / "model.pickle").write_bytes(pickle.dumps(model))
+
+
+def _written_sse(X, path):
+    labels = pyarrow.parquet.read_table(path)["cluster"].to_numpy()
+    return metrics.sse(X, labels)
+
+
+def _race_command(X, folder, command, script):
+    ours = _process("-m", "scalek", *command.split(), folder=folder)
+    result = race(ours, {"script": _process("-c", script, folder=folder)})
+    if command.startswith(("fit", "predict")):
+        ours, theirs = (_written_sse(X, folder / f"{side}.parquet") for side in ("ours", "theirs"))
+        require(ours <= 1.001 * theirs, f"the SSE is {ours}, and the script's {theirs}")
+    return f"{duration(result.ours.seconds)}, {times(result.ratio)}x"
+
+
+def commands():
+    """Whole processes at 7 features and k=3, as ratios to scripts on Arrow and scikit-learn."""
+    heading("Each command, beside a script", "Rows", *COMMANDS)
+    for n in SIZES:
+        cases = {f"{name}, {n:,} rows": case for name, case in COMMANDS.items()}
+        if not (wanted := selected(cases)):
+            continue
+        X = mixture(n, 7, 6, seed=3)
+        with tempfile.TemporaryDirectory() as folder:
+            _lay_out(X, Path(folder), with_csv=any("CSV" in name for name in wanted))
+            cells = {name: _race_command(X, Path(folder), *case) for name, case in wanted.items()}
+        row(f"{n:,}", *(cells.get(name, "") for name in cases))
