@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, TypeAlias
@@ -17,17 +17,11 @@ from scalek.lazy import lazy
 
 FeatureDim: TypeAlias = Hashable | Sequence[Hashable] | None
 
-_FEATURE_NAMES = {
-    "band",
-    "bands",
-    "channel",
-    "column",
-    "feature",
-    "features",
-    "variable",
-    "wavelength",
-}
+_FEATURE_NAMES = {"band", "channel", "column", "feature", "variable", "wavelength"}
+_FEATURE_NAMES |= {"bands", "features"}
 _FILL_ATTRIBUTES = ("_FillValue", "missing_value", "nodata")
+_FIRST_ROWS = 1024
+_AS_IT_IS = slice(None)
 _ARRAY = ""  # Stands for the name of a DataArray, which plays no part in matching.
 
 
@@ -42,20 +36,34 @@ class Features:
     @lazy
     def names(self) -> list[str]:
         """Of the columns in use."""
-        ticks = {
-            dim: [f"{dim}={_tick(value)}" for value in values]
-            for dim, values in self.coords.items()
-        }
-        names = []
-        for variable, dims in self.variables.items():
-            if variable == _ARRAY and len(dims) == 1 and self.coords[dims[0]].dtype.kind == "U":
-                names += self.coords[dims[0]].tolist()
-                continue
-            for place in map(", ".join, product(*(ticks[dim] for dim in dims))):
-                names.append(
-                    f"{variable}[{place}]" if variable and place else variable or place or "value"
-                )
-        return [names[column] for column in self.kept]
+        names = [name for variable in self.variables for name in self._names_in(variable)]
+        return [names[column] for column in self.kept.tolist()]
+
+    def _names_in(self, variable: str) -> list[str]:
+        dims = self.variables[variable]
+        if not dims:
+            return [variable or "value"]
+        if variable == _ARRAY and len(dims) == 1 and self.coords[dims[0]].dtype.kind == "U":
+            return self.coords[dims[0]].tolist()
+        ticks = ([f"{dim}={tick}" for tick in _ticks(self.coords[dim])] for dim in dims)
+        places = map(", ".join, product(*ticks))
+        return list(places) if variable == _ARRAY else [f"{variable}[{place}]" for place in places]
+
+    def matching(self, fitted: Features) -> Features:
+        """With just the columns that `fitted` uses, in its order. All of these must be in use."""
+        same_ticks = (np.array_equal(self.coords[dim], fitted.coords[dim]) for dim in self.coords)
+        if list(self.variables.items()) == list(fitted.variables.items()) and all(same_ticks):
+            return fitted
+        in_range = len(self.kept) > fitted.kept.max()
+        if in_range and [self.names[column] for column in fitted.kept] == fitted.names:
+            return replace(self, kept=fitted.kept)  # Even where names repeat.
+        columns = {name: column for column, name in enumerate(self.names)}
+        if lacking := [name for name in fitted.names if name not in columns]:
+            raise ValueError(
+                f"X does not align with the fitted model: it lacks {len(lacking)} of its features, "
+                f"such as {lacking[0]!r}; its own begin with {self.names[:3]}"
+            )
+        return replace(self, kept=np.array([columns[name] for name in fitted.names]))
 
     def label(self, centers: Host) -> Any:
         """Rows of features as an xarray object over "cluster", with NaN in dropped features."""
@@ -84,11 +92,13 @@ class Grid:
 
     @classmethod
     def of(cls, array: Any, dims: Sequence[Hashable]) -> Grid:
-        others = [name for name, coord in array.coords.items() if not set(coord.dims) <= set(dims)]
+        """Those dimensions of a DataArray that are among `dims`."""
+        sizes = {dim: size for dim, size in array.sizes.items() if dim in dims}
+        bare = array.coords.to_dataset()  # The array's own coordinates would keep it in memory.
+        others = [name for name, coord in bare.variables.items() if coord.dims - sizes.keys()]
+        bare = bare.drop_vars(others) if others else bare
         mapping = array.encoding.get("grid_mapping", array.attrs.get("grid_mapping"))
-        coords = array.coords.to_dataset().drop_vars(others).coords
-        sizes = {dim: array.sizes[dim] for dim in dims}
-        return cls(sizes, coords, mapping if mapping in coords else None)
+        return cls(sizes, bare.coords, mapping if mapping in bare.variables else None)
 
     def flatten(self, name: str, array: Any) -> Array:
         """A value for each row. A DataArray is matched and broadcast by name."""
@@ -100,27 +110,42 @@ class Grid:
             raise ValueError(
                 f"{name} has the dimensions {extra}, but the samples lie along {list(self.sizes)}"
             )
+        variable = array.variable
         for dim in array.dims:
-            order = slice(None) if array.sizes[dim] == self.sizes[dim] else None
-            if order is not None and dim in self.coords.indexes and dim in array.indexes:
-                order = _order(self.coords.indexes[dim], array.indexes[dim])
-            if order is None:
+            if (order := self._order_along(dim, array)) is None:
                 raise ValueError(f"{name} is on another grid: its {dim!r} coordinates do not align")
-            array = array.isel({dim: order})
-        return _columns(array.variable.set_dims(self.sizes), list(self.sizes), [])[:, 0]
+            variable = variable if order is _AS_IT_IS else variable.isel({dim: order})
+        if variable.ndim < len(self.sizes):
+            variable = variable.set_dims(self.sizes)
+        return _columns(variable, list(self.sizes), [])[:, 0]
+
+    def _order_along(self, dim: Hashable, array: Any) -> Any:
+        if array.sizes[dim] != self.sizes[dim]:
+            return None
+        if dim in self.coords.xindexes and dim in array.xindexes:
+            return _order(self.coords.indexes[dim], array.indexes[dim])
+        return _AS_IT_IS
 
     def restore(self, values: Array, name: str) -> Any:
         """Per-row values on the grid. A second axis becomes "cluster"."""
-        import xarray as xr
-
         integral = np.dtype(values.dtype).kind == "i"
         values = values.reshape((*self.sizes.values(), *values.shape[1:]))
         dims = [*self.sizes, "cluster"][: values.ndim]
         attrs = {"_FillValue": values.dtype.type(-1)} if integral else {}
-        result = xr.DataArray(values, self.coords, dims, name, attrs)
+        result = data_array(values, dims, self.coords, name, attrs)
         if self.grid_mapping is not None:
             result.encoding["grid_mapping"] = self.grid_mapping
         return result
+
+
+def data_array(
+    values: Array, dims: Sequence[Hashable], coords: Any, name: str | None = None, attrs: Any = None
+) -> Any:
+    """A DataArray around an array that has no mask."""
+    import xarray as xr
+
+    # Otherwise xarray looks for a mask, and imports Dask to do so.
+    return xr.DataArray(xr.Variable(dims, values, fastpath=True), coords, dims, name, attrs)
 
 
 def flatten(
@@ -130,34 +155,38 @@ def flatten(
     arrays = _variables(X, fitted)
     dims = _feature_dims(X, feature_dim) if fitted is None else list(fitted.coords)
     dims = [dim for dim in dims if dim in X.dims]
-    first = next(iter(arrays.values()))
-    grid = Grid.of(first, [dim for dim in first.dims if dim not in dims])
-    if not grid.sizes:
+    grid = _shared_grid(arrays, dims)
+    variables = {name: [dim for dim in dims if dim in array.dims] for name, array in arrays.items()}
+    parts = [_columns(arrays[name].variable, [*grid.sizes], own) for name, own in variables.items()]
+    matrix = parts[0] if len(parts) == 1 else _side_by_side(parts)
+    coords, every = {dim: _coordinate(X, dim) for dim in dims}, np.arange(matrix.shape[1])
+    if fitted is None:
+        features = Features(variables, coords, _present(matrix))
+    else:
+        features = Features(variables, coords, every).matching(fitted)
+    whole = np.array_equal(features.kept, every)
+    return matrix if whole else matrix[:, features.kept], grid, features
+
+
+def _shared_grid(arrays: dict[str, Any], feature_dims: list[Any]) -> Grid:
+    first, *others = arrays.values()
+    dims = [dim for dim in first.dims if dim not in feature_dims]
+    if not dims:
         raise ValueError(
             f"all of the dimensions {list(first.dims)} are features, so there are no samples"
         )
-    if any(set(array.dims) - set(dims) != set(grid.sizes) for array in arrays.values()):
+    if any(set(array.dims) - set(feature_dims) != set(dims) for array in others):
         listed = ", ".join(f"{name} {array.dims}" for name, array in arrays.items())
         raise ValueError(
             f"the variables must share their sample dimensions, so select some of: {listed}"
         )
-    variables = {name: [dim for dim in dims if dim in array.dims] for name, array in arrays.items()}
-    parts = [
-        _columns(arrays[name].variable, list(grid.sizes), own) for name, own in variables.items()
-    ]
-    matrix = parts[0] if len(parts) == 1 else _side_by_side(parts)
-    coords = {dim: _plain(X[dim].values) for dim in dims}
-    features = Features(variables, coords, np.arange(matrix.shape[1]))
-    kept = _present(matrix) if fitted is None else _matching(features, fitted)
-    if not np.array_equal(kept, features.kept):
-        matrix = matrix[:, kept]
-    return matrix, grid, replace(features, kept=kept)
+    return Grid.of(first, dims)
 
 
 def _order(ours: Any, theirs: Any) -> Any:
     """The index that puts their coordinates in our order, or None if they are other coordinates."""
     if ours.equals(theirs):
-        return slice(None)
+        return _AS_IT_IS
     if not (ours.is_unique and theirs.is_unique):
         return None
     if ours.dtype.kind == theirs.dtype.kind == "f" and len(ours) > 1:
@@ -167,13 +196,15 @@ def _order(ours: Any, theirs: Any) -> Any:
         found = np.abs(theirs.to_numpy()[order] - ours.to_numpy()) <= slack
     else:
         found = (order := theirs.get_indexer(ours)) >= 0
-    return None if not found.all() else slice(None) if (np.diff(order) == 1).all() else order
+    if not found.all():
+        return None
+    return _AS_IT_IS if (np.diff(order) == 1).all() else order
 
 
 def _variables(X: Any, fitted: Features | None) -> dict[str, Any]:
-    if not hasattr(X, "data_vars"):
+    if not isinstance(X, Mapping):  # A Dataset is one.
         return {_ARRAY: X}
-    arrays = {str(name): array for name, array in X.data_vars.items() if array.ndim}
+    arrays = {str(name): array for name, array in X.items() if array.ndim}
     if fitted is not None and set(fitted.variables) <= set(arrays):
         return {name: arrays[name] for name in fitted.variables}
     if not arrays:
@@ -188,7 +219,7 @@ def _feature_dims(X: Any, feature_dim: FeatureDim) -> list[Any]:
             raise ValueError(f"feature_dim names {unknown}, but the dimensions are {dict(X.sizes)}")
         return list(dict.fromkeys(dims))
     evident = [dim for dim in X.dims if str(dim).lower() in _FEATURE_NAMES]
-    if len(evident) == 1 or (not evident and (hasattr(X, "data_vars") or X.ndim == 1)):
+    if len(evident) == 1 or (not evident and (isinstance(X, Mapping) or X.ndim == 1)):
         return evident
     raise ValueError(
         f"it is not clear which of the dimensions {dict(X.sizes)} are features: name them in "
@@ -200,19 +231,22 @@ def _columns(variable: Any, sample_dims: list[Any], feature_dims: list[Any]) -> 
     """One variable as a matrix: unpacked, and masked where it holds its fill value."""
     if variable.dtype.kind not in "biuf" and feature_dims:
         raise TypeError(f"X holds {variable.dtype} values, not numbers")
-    data, attrs = variable.transpose(*sample_dims, *feature_dims).data, variable.attrs
-    n_samples = math.prod(data.shape[: len(sample_dims)])
-    if is_dask_array(data) and feature_dims:
-        data = data.rechunk(dict.fromkeys(range(len(sample_dims), data.ndim), -1))
-    return decode(data.reshape((n_samples, math.prod(data.shape[len(sample_dims) :]))), attrs)
+    dims, n_leading = (*sample_dims, *feature_dims), len(sample_dims)
+    data = (variable if variable.dims == dims else variable.transpose(*dims)).data
+    if feature_dims and is_dask_array(data):
+        data = data.rechunk(dict.fromkeys(range(n_leading, data.ndim), -1))
+    shape = math.prod(data.shape[:n_leading]), math.prod(data.shape[n_leading:])
+    return decode(data.reshape(shape), variable.attrs)
 
 
 def decode(data: Array, attrs: Mapping[str, Any]) -> Array:
     """Apply the CF conventions' attributes for fill values and packing."""
+    if not attrs or data.dtype.kind not in "biuf":
+        return data
     given = [np.ravel(attrs[key]) for key in _FILL_ATTRIBUTES if attrs.get(key) is not None]
     fills = np.array([fill for values in given for fill in values if not isinstance(fill, str)])
     packing = attrs.get("scale_factor", 1), attrs.get("add_offset", 0)
-    if data.dtype.kind not in "biuf" or (np.isnan(fills).all() and packing == (1, 0)):
+    if np.isnan(fills).all() and packing == (1, 0):
         return data
     if is_dask_array(data):
         return data.map_blocks(_decoded, fills, packing, meta=_decoded(data._meta, fills, packing))
@@ -241,15 +275,16 @@ def _side_by_side(parts: list[Array]) -> Array:
 def _present(matrix: Array) -> Host:
     """The columns that hold a value in some row. The first rows usually settle it."""
     seen = np.zeros(matrix.shape[1], bool)
-    for rows in (matrix[:1024], matrix[:: max(1, matrix.shape[0] // 1024)], matrix):
+    for some in (slice(_FIRST_ROWS), slice(0, None, matrix.shape[0] // _FIRST_ROWS + 1), _AS_IT_IS):
+        rows = matrix[some]
         if is_dask_array(rows):
             by_chunk = rows.map_blocks(_any_value, chunks=(1, rows.chunks[1]), meta=seen[None, :0])
             seen |= by_chunk.any(axis=0).compute()
         else:
             seen |= _any_value(rows)[0]
         if seen.all():
-            break
-    if len(seen) and matrix.shape[0] and not seen.any():
+            return np.arange(len(seen))
+    if matrix.shape[0] and not seen.any():
         raise ValueError("every value of X is missing")
     return np.flatnonzero(seen) if seen.any() else np.arange(len(seen))
 
@@ -260,24 +295,17 @@ def _any_value(rows: Array) -> Host:
     return to_host(valid.any(axis=0))[None]
 
 
-def _matching(features: Features, fitted: Features) -> Host:
-    in_range = len(features.kept) > fitted.kept.max()
-    if in_range and [features.names[i] for i in fitted.kept] == fitted.names:
-        return fitted.kept
-    columns = {name: column for column, name in enumerate(features.names)}
-    if lacking := [name for name in fitted.names if name not in columns]:
-        raise ValueError(
-            f"X does not align with the fitted model: it lacks {len(lacking)} of its features, "
-            f"such as {lacking[0]!r}; its own begin with {features.names[:3]}"
-        )
-    return np.array([columns[name] for name in fitted.names])
-
-
-def _plain(values: Host) -> Host:
+def _coordinate(X: Any, dim: Hashable) -> Host:
+    if (coord := X.coords.variables.get(dim)) is None:
+        return np.arange(X.sizes[dim])
+    values = coord.values
     return values.astype(str) if values.dtype.kind in "OST" else values
 
 
-def _tick(value: Any) -> str:
-    if isinstance(value, np.datetime64):
-        return str(np.datetime_as_string(value, unit="auto"))
-    return f"{value:.7g}" if isinstance(value, np.floating) else str(value)
+def _ticks(values: Host) -> Iterable[Any]:
+    """A coordinate's values as names show them."""
+    if values.dtype.kind == "M":
+        return np.datetime_as_string(values, unit="auto")
+    if values.dtype.kind == "f":
+        return map("{:.7g}".format, values.tolist())
+    return values if values.dtype.kind == "m" else values.tolist()
