@@ -34,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except _USERS_ERRORS as error:
         _complain("error", error)
         return 1
+    if argv is None:
+        gc.freeze()
     return 0
 
 

@@ -38,13 +38,15 @@ def load(arguments: Namespace, columns: Sequence[str] | None = None) -> Job:
     named = {role: name for role in _ROLES if (name := getattr(arguments, role)) is not None}
     files = {role: name for role, name in named.items() if _is_path(name)}
     extras = [name for role, name in named.items() if role not in files and name != _AREA]
+    on_dask = arguments.scheduler is not None or arguments.backend.startswith("dask")
     request = Request(
-        arguments.columns or columns,
-        extras,
-        arguments.encoding,
-        arguments.separator,
-        arguments.decimal,
-        arguments.header,
+        columns=arguments.columns or columns,
+        extras=extras,
+        encoding=arguments.encoding,
+        separator=arguments.separator,
+        decimal=arguments.decimal,
+        header=arguments.header,
+        room=0 if on_dask else current().planning_memory // 4,  # In memory, a fit can keep bounds.
     )
     contents = read(arguments.file, request)
     X = contents.X
@@ -54,9 +56,6 @@ def load(arguments: Namespace, columns: Sequence[str] | None = None) -> Job:
     }
     if arguments.weights == _AREA:
         found["weights"] = _cell_areas(X)
-    on_dask = arguments.scheduler is not None or arguments.backend.startswith("dask")
-    if hasattr(X, "compute") and not on_dask and X.nbytes <= current().planning_memory // 4:
-        X = X.compute()  # In memory, a fit can keep bounds between passes.
     backend = "dask" if arguments.scheduler and arguments.backend == "auto" else arguments.backend
     options = {
         "backend": backend,

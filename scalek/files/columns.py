@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from scalek.data.grids import data_array
 from scalek.files.request import Request, find_column
 from scalek.kernels.block import Host
 
@@ -66,9 +67,9 @@ def confirm_sparse(
 
 def as_table(matrix: Any, names: Sequence[str]) -> Any:
     """An xarray object keeps the names, marks gaps with NaN, and does not copy."""
-    import xarray as xr
+    import pandas as pd
 
-    return xr.DataArray(matrix, {"column": np.array(names, str)}, ("row", "column"))
+    return data_array(matrix, ("row", "column"), {"column": pd.Index(names)})
 
 
 def _reason_to_skip(name: str, sample: Host | str) -> str | None:

@@ -12,7 +12,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from scalek.files.request import Contents, Request, extension, find_column
+from scalek.settings import current
 
 # Any other extension is read as delimited text. Readers are imported on use, as they are slow to.
 _READERS = {
@@ -80,7 +83,15 @@ def open_data(
 def read(path: str, request: Request) -> Contents:
     if path.startswith("sample:"):
         return _read_sample(path.removeprefix("sample:"), request)
-    return _call(reader_name(path), path, request)
+    contents = _call(reader_name(path), path, request)
+    if not _is_lazy(contents.X) or contents.X.nbytes > request.room:
+        return contents
+    loaded = contents.X.compute(scheduler="threads", num_workers=current().n_threads)
+    return replace(contents, X=loaded)
+
+
+def _is_lazy(X: Any) -> bool:
+    return hasattr(X, "compute") and not isinstance(getattr(X, "data", None), np.ndarray)
 
 
 def read_labels(path: str, request: Request) -> Any:

@@ -1,5 +1,6 @@
-"""Parquet: a file, a folder or a glob, as a lazy array with a chunk per row group."""
+"""Parquet: a file, a folder or a glob, read by row group."""
 
+import re
 from functools import partial
 from typing import Any
 
@@ -8,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.dataset
 
-from scalek.backends.dask import stack
+from scalek.backends.threads import Threads
 from scalek.files.columns import as_table, confirm_sparse, select
 from scalek.files.request import Contents, Request
 from scalek.kernels.block import Host
+from scalek.settings import current
 
 _SAMPLE_ROWS = 10_000
 
@@ -22,16 +24,14 @@ def read_parquet(path: str, request: Request) -> Contents:
     head = dataset.head(_SAMPLE_ROWS, batch_readahead=0, fragment_readahead=0)
     if head.num_rows == 0:
         raise ValueError("the file has no rows of data")
-    samples = [
-        _floats(column, np.float64) if _is_numeric(column.type) else "text"
-        for column in head.columns
-    ]
+    samples = list(map(_sample, head.columns))
     selection = select(names, samples, request)
     confirm_sparse(selection, names, lambda column: _filled_share(dataset, names[column]))
     features = [names[column] for column in selection.features]
     extras = {name: _column(dataset, names[column]) for name, column in selection.extras.items()}
     skipped = {names[column]: why for column, why in selection.skipped.items()}
-    return Contents(as_table(_matrix(dataset, features), features), extras, skipped)
+    matrix = _matrix(dataset, features, request.room)
+    return Contents(as_table(matrix, features), extras, skipped)
 
 
 def read_parquet_labels(path: str, request: Request) -> Any:
@@ -43,47 +43,66 @@ def read_parquet_labels(path: str, request: Request) -> Any:
 
 
 def _dataset(path: str) -> Any:
-    from dask.utils import natural_sort_key
-
     filesystem, location = fsspec.url_to_fs(path)
-    if filesystem.isdir(location):
-        files = [
-            file
-            for file in filesystem.find(location)
-            if not file.rsplit("/", 1)[-1].startswith(("_", "."))
-        ]
+    is_folder = filesystem.isdir(location)
+    if is_folder:
+        files = [file for file in filesystem.find(location) if not _is_hidden(file)]
     else:
         files = [location] if filesystem.exists(location) else filesystem.glob(location)
     if not files:
         raise FileNotFoundError(f"there is no Parquet file at {path}")
-    files.sort(key=natural_sort_key)  # part.2 comes before part.10.
+    # Reading ahead hides a network's delays. On a disk it would only take memory.
+    remote = "://" in path
+    scanning = pyarrow.dataset.ParquetFragmentScanOptions(
+        pre_buffer=remote, use_buffered_stream=not remote
+    )
     return pyarrow.dataset.dataset(
-        files,
+        sorted(files, key=_natural_order),
         filesystem=filesystem,
-        format="parquet",
-        partitioning="hive" if filesystem.isdir(location) else None,
+        format=pyarrow.dataset.ParquetFileFormat(default_fragment_scan_options=scanning),
+        partitioning="hive" if is_folder else None,
         partition_base_dir=location,
     )
 
 
-def _matrix(dataset: Any, features: list[str]) -> Any:
+def _is_hidden(file: str) -> bool:
+    return file.rsplit("/", 1)[-1].startswith(("_", "."))
+
+
+def _natural_order(file: str) -> list[Any]:
+    """part.2 comes before part.10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", file)]
+
+
+def _matrix(dataset: Any, features: list[str], room: int) -> Any:
+    """In memory if it fits the room, and else lazy."""
     dtypes = (_host_dtype(dataset.schema.field(name).type) for name in features)
     dtype = np.result_type(np.float32, *dtypes)
     groups = [group for file in dataset.get_fragments() for group in file.split_by_row_group()]
-    read = partial(_read_group, schema=dataset.schema, columns=features, dtype=dtype)
     lengths = [group.row_groups[0].num_rows for group in groups]
-    return stack(read, groups, lengths, np.empty((0, len(features)), dtype))
+    read = partial(_read_group, schema=dataset.schema, columns=features, dtype=dtype)
+    if sum(lengths) * len(features) * dtype.itemsize > room:
+        from scalek.backends.dask import stack
+
+        return stack(read, groups, lengths, np.empty((0, len(features)), dtype))
+    matrix = np.empty((sum(lengths), len(features)), dtype)
+    parts = np.split(matrix, np.cumsum(lengths[:-1], dtype=int))
+    Threads(current().n_threads).collect(lambda i: read(groups[i], parts[i]), range(len(groups)))
+    return matrix
 
 
-def _read_group(group: Any, schema: Any, columns: list[str], dtype: np.dtype) -> Host:
-    table = group.to_table(schema, columns, use_threads=False)
-    kind = pa.from_numpy_dtype(dtype)
-    table = table.cast(pa.schema([(name, kind) for name in columns]), safe=False)
-    batches = filter(len, table.to_batches())
-    pieces = [batch.to_tensor(null_to_nan=True).to_numpy() for batch in batches]
-    if len(pieces) == 1:
-        return pieces[0]
-    return np.concatenate([np.empty((0, len(columns)), dtype), *pieces])
+def _read_group(
+    group: Any, rows: Host | None = None, *, schema: Any, columns: list[str], dtype: np.dtype
+) -> Host:
+    """Decode a batch at a time, into `rows` if they are given."""
+    if rows is None:
+        rows = np.empty((group.row_groups[0].num_rows, len(columns)), dtype)
+    floats, done = pa.schema(dict.fromkeys(columns, pa.from_numpy_dtype(dtype))), 0
+    for batch in filter(len, group.to_batches(schema, columns, use_threads=False)):
+        values = batch.cast(floats, safe=False).to_tensor(null_to_nan=True)
+        rows[done : done + len(batch)] = values.to_numpy()
+        done += len(batch)
+    return rows
 
 
 def _is_numeric(kind: Any) -> bool:
@@ -94,8 +113,8 @@ def _host_dtype(kind: Any) -> Any:
     return np.float64 if pa.types.is_decimal(kind) else kind.to_pandas_dtype()
 
 
-def _floats(column: Any, dtype: Any) -> Host:
-    return column.cast(pa.from_numpy_dtype(dtype), safe=False).to_numpy()
+def _sample(column: Any) -> Host | str:
+    return column.cast(pa.float64(), safe=False).to_numpy() if _is_numeric(column.type) else "text"
 
 
 def _filled_share(dataset: Any, name: str) -> float:

@@ -19,6 +19,7 @@ class Request:
     separator: str | None = None
     decimal: str | None = None
     header: bool | None = None
+    room: int = 0  # Features of up to this many bytes are loaded, where they would be lazy.
 
 
 @dataclass(frozen=True)
