@@ -136,6 +136,33 @@ def test_weights_and_ignored_labels(scalek, table):
     assert scalek("score more.csv --columns x,y --by noisy --ignore-label -1")["n_clusters"] == 2
 
 
+@pytest.mark.parametrize("label", ["0", "0.0", "0.5"])
+def test_an_ignored_label_may_have_decimals(scalek, table, label):
+    table.assign(level=GROUPS / 2).to_csv("more.csv", index=False)
+    assert scalek(f"score more.csv --by level --ignore-label {label}")["n_clusters"] == 2
+
+
+@pytest.mark.parametrize("memory", ["1MB", "1GB"])  # Lazy, and loaded.
+def test_parquet_rows_keep_their_order(scalek, memory):
+    Path("parts").mkdir()
+    groups = np.random.default_rng(0).integers(3, size=300_000)
+    frame = pd.DataFrame({"x": groups * 10.0, "y": pd.array(groups, "Int16")})
+    frame.loc[299_999, "y"] = None
+    frame[:0].to_parquet("parts/1.parquet")
+    frame[:200_000].to_parquet("parts/2.parquet")
+    frame[200_000:].to_parquet("parts/10.parquet", row_group_size=30_000)
+    assert scalek(f"fit parts -k 3 --memory {memory} --labels out.npy")["n_omitted"] == 1
+    assert naive.same_partition(np.load("out.npy")[:-1], groups[:-1])
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
+def test_a_table_that_fits_needs_no_dask(table, name):
+    table.to_parquet("table.parquet")
+    script = f"import sys, scalek.cli; scalek.cli.main('fit {name} -k 3 --labels out.csv'.split())"
+    script += "; assert 'dask.array' not in sys.modules"
+    assert "Wrote out.csv" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -144,6 +171,7 @@ def test_weights_and_ignored_labels(scalek, table):
         ("fit table.csv", "-k"),
         ("choose-k table.csv -k 9:2", "not a range"),
         ("choose-k table.csv --truth species", "no column 'species'"),
+        ("score table.csv --by cos-latitude", "no column 'cos-latitude'"),
         ("choose-k sample:cats", "sample:iris"),
         ("fit table.csv -k 2 --memory plenty", "256MB"),
         ("fit table.csv -k 2 --encoding klingon", "klingon"),

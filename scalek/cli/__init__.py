@@ -1,15 +1,26 @@
 """The ``scalek`` command."""
 
 import gc
+import io
 import os
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 
 from scalek.cli.arguments import parse
 
 _USERS_ERRORS = (ValueError, TypeError, OSError, ImportError, RuntimeError, MemoryError)
+# Imports take most of a small job's time, so each command loads only its own module.
+_HOMES = {
+    "choose-k": "clustering",
+    "fit": "clustering",
+    "predict": "clustering",
+    "score": "scoring",
+    "info": "info",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,11 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
                 warnings.simplefilter("ignore", category)  # These are for programmers.
             warnings.showwarning = lambda message, *_, **__: _complain("warning", message)
-            with _kept_for_good() if argv is None else nullcontext():
-                from scalek.cli import commands  # Slow, so `--help` does without.
-
-            commands.run(arguments)
-        sys.stdout.flush()
+            _run(arguments, owns_process=argv is None)
     except KeyboardInterrupt:
         print("scalek: interrupted", file=sys.stderr)
         return 130
@@ -34,14 +41,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     except _USERS_ERRORS as error:
         _complain("error", error)
         return 1
-    if argv is None:
-        gc.freeze()
     return 0
+
+
+def _run(arguments: Namespace, owns_process: bool) -> None:
+    with _kept_for_good() if owns_process else nullcontext():
+        module = import_module(f"scalek.cli.{_HOMES[arguments.command]}")
+    result = getattr(module, arguments.command.replace("-", "_"))(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may be outside the locale.
+    print(result.as_json() if arguments.json else "\n".join(result.lines), flush=True)
+    if owns_process:
+        gc.freeze()  # Python would search every object for cycles as it exits.
 
 
 @contextmanager
 def _kept_for_good() -> Iterator[None]:
-    """Spare the garbage collector the objects of imports, if the process is ours."""
+    """Spare the garbage collector the objects of imports."""
     gc.disable()
     try:
         yield

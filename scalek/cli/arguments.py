@@ -1,6 +1,7 @@
 """The command line's grammar. It imports nothing slow."""
 
 import argparse
+import csv
 import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
@@ -11,6 +12,8 @@ _FILE = (
     "CSV or TSV (also compressed), Parquet, .npy, Zarr, HDF5, NetCDF or GeoTIFF; "
     "or sample:iris, sample:digits or sample:wine"
 )
+_LABELS = "write a label for every input row: .csv, .tsv, .parquet, .npy, .h5, .nc, .zarr or .tif"
+_PER_ROW = "COLUMN_OR_FILE"
 _EXAMPLES = {
     "choose-k": [
         "scalek choose-k sample:digits -k 2:15 --truth target",
@@ -44,122 +47,112 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"scalek {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(
-            name, help=summary, description=summary, **_with_examples(_EXAMPLES[name])
-        )
-
-    choose = command("choose-k", "fit a range of k, and say which is best")
-    choose.add_argument("file", metavar="FILE", help=_FILE)
-    choose.add_argument(
-        "-k",
-        type=_k_values,
-        help="a range such as 2:10 (the default), with both ends; or a list such as 2,3,5,8",
-    )
-    choose.add_argument(
-        "--criterion",
-        default="silhouette",
-        help="silhouette (the default), elbow, calinski_harabasz, davies_bouldin, gap, "
-        "or with --truth a score such as adjusted_rand",
-    )
-    fit = command("fit", "fit one k")
-    fit.add_argument("file", metavar="FILE", help=_FILE)
-    fit.add_argument("-k", type=int, required=True, help="the number of clusters")
-    fit.add_argument("--checkpoint", metavar="PATH", help="save progress here, and resume from it")
-    predict = command("predict", "label new data with a saved model")
-    predict.add_argument("saved_model", metavar="MODEL", help="a file that --model wrote")
-    predict.add_argument("file", metavar="FILE", help=_FILE)
-    score = command("score", "judge labels that you have")
-    score.add_argument("file", metavar="FILE", help=_FILE)
-    score.add_argument("--by", required=True, metavar="COLUMN_OR_FILE", help="the labels")
-    score.add_argument(
-        "--ignore-label",
-        metavar="LABEL",
-        help="leave out rows with this label, such as -1 for noise",
-    )
-    info = command("info", "show the backends, devices and kernels that can run here")
-    info.add_argument("--json", action="store_true", help="print one JSON object")
-
-    for each in (choose, fit, predict):
-        each.add_argument(
-            "--labels",
-            metavar="OUT",
-            required=each is predict,
-            help="write a label for every input row: "
-            ".csv, .tsv, .parquet, .npy, .h5, .nc, .zarr or .tif",
-        )
-    for each in (choose, fit):
-        each.add_argument("--model", metavar="OUT", help="save the model, for predict")
-        each.add_argument("--report", metavar="OUT.html", help="write a self-contained HTML report")
-    for each in (choose, fit, score):
-        each.add_argument(
-            "--truth",
-            metavar="COLUMN_OR_FILE",
-            help="known classes to compare with; not used as a feature",
-        )
-        each.add_argument(
-            "--weights",
-            metavar="COLUMN_OR_FILE",
-            help="row weights; or cos-latitude, for a map's cell areas",
-        )
-    for each in (choose, fit, predict, score):
-        _add_shared(each)
+    for name, summary, add_arguments in [
+        ("choose-k", "fit a range of k, and say which is best", _add_choose_k),
+        ("fit", "fit one k", _add_fit),
+        ("predict", "label new data with a saved model", _add_predict),
+        ("score", "judge labels that you have", _add_score),
+        ("info", "show the backends, devices and kernels that can run here", _add_json),
+    ]:
+        examples = _with_examples(_EXAMPLES[name])
+        add_arguments(commands.add_parser(name, help=summary, description=summary, **examples))
     paths = ["labels", "model", "report", "checkpoint", "saved_model", "truth", "by", "weights"]
     parser.set_defaults(words=words, **dict.fromkeys(paths))
     return parser.parse_args(words)
 
 
-def _add_shared(parser: argparse.ArgumentParser) -> None:
-    data = parser.add_argument_group("reading the data").add_argument
-    data(
-        "--columns",
-        type=_names,
-        metavar="A,B",
-        help="the columns, variables or bands to use; without a header they are 0, 1, ...",
+def _add_choose_k(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help=_FILE)
+    ks = "a range such as 2:10 (the default), with both ends; or a list such as 2,3,5,8"
+    add("-k", type=_k_values, help=ks)
+    add(
+        "--criterion",
+        default="silhouette",
+        help="silhouette (the default), elbow, calinski_harabasz, davies_bouldin, gap, "
+        "or with --truth a score such as adjusted_rand",
     )
-    data(
-        "--feature-dim",
-        type=_names,
-        metavar="DIM",
-        help="the dimensions of a grid that are features, such as time or lat,lon",
-    )
-    data("--encoding", default="utf-8", help="of a text file (default: utf-8)")
-    data(
-        "--separator",
-        type=_separator,
-        metavar="CHAR",
-        help="of a text file, or 'tab' (default: found from the file)",
-    )
-    data(
-        "--decimal",
-        choices=[".", ","],
-        metavar="CHAR",
-        help=". or , (default: found from the file)",
-    )
-    data(
-        "--header",
-        action=argparse.BooleanOptionalAction,
-        help="whether the first row holds names (default: found from the file)",
-    )
-    method = parser.add_argument_group("method").add_argument
-    method("--scale", choices=["standard", "minmax"], help="rescale each feature first")
-    method(
-        "--metric",
-        help="euclidean (the default) or cosine; "
-        "for score also manhattan, sqeuclidean or correlation",
-    )
-    method("--seed", type=int, default=0, help="(default: 0)")
-    running = parser.add_argument_group("running").add_argument
-    running("--backend", default="auto", choices=["auto", "numpy", "cupy", "dask", "dask-cupy"])
-    running(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="run on this Dask cluster, with Dask's own TLS settings",
-    )
-    running("--memory", metavar="SIZE", help="the working memory, such as 256MB")
-    running("--threads", type=int, metavar="N", help="(default: all cores)")
-    running("--json", action="store_true", help="print one JSON object")
+    _add_outputs(parser)
+    _add_per_row(parser)
+    _add_shared(parser)
+
+
+def _add_fit(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help=_FILE)
+    add("-k", type=int, required=True, help="the number of clusters")
+    add("--checkpoint", metavar="PATH", help="save progress here, and resume from it")
+    _add_outputs(parser)
+    _add_per_row(parser)
+    _add_shared(parser)
+
+
+def _add_predict(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("saved_model", metavar="MODEL", help="a file that --model wrote")
+    add("file", metavar="FILE", help=_FILE)
+    add("--labels", metavar="OUT", required=True, help=_LABELS)
+    _add_shared(parser)
+
+
+def _add_score(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE", help=_FILE)
+    add("--by", required=True, metavar=_PER_ROW, help="the labels")
+    ignored = "leave out rows with this label, such as -1 for noise"
+    add("--ignore-label", metavar="LABEL", help=ignored)
+    _add_per_row(parser)
+    _add_shared(parser)
+
+
+def _add_outputs(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--labels", metavar="OUT", help=_LABELS)
+    add("--model", metavar="OUT", help="save the model, for predict")
+    add("--report", metavar="OUT.html", help="write a self-contained HTML report")
+
+
+def _add_per_row(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--truth", metavar=_PER_ROW, help="known classes to compare with; not used as a feature")
+    add("--weights", metavar=_PER_ROW, help="row weights; or cos-latitude, for a map's cell areas")
+
+
+def _add_shared(parser: _Parser) -> None:
+    _add_reading(parser.add_argument_group("reading the data"))
+    add = parser.add_argument_group("method").add_argument
+    add("--scale", choices=["standard", "minmax"], help="rescale each feature first")
+    further = "for score also manhattan, sqeuclidean or correlation"
+    add("--metric", help=f"euclidean (the default) or cosine; {further}")
+    add("--seed", type=int, default=0, help="(default: 0)")
+    _add_running(parser.add_argument_group("running"))
+
+
+def _add_reading(group: Any) -> None:
+    add, found = group.add_argument, "(default: found from the file)"
+    columns = "the columns, variables or bands to use; without a header they are 0, 1, ..."
+    add("--columns", type=_names, metavar="A,B", help=columns)
+    dims = "the dimensions of a grid that are features, such as time or lat,lon"
+    add("--feature-dim", type=_names, metavar="DIM", help=dims)
+    add("--encoding", default="utf-8", help="of a text file (default: utf-8)")
+    add("--separator", type=_separator, metavar="CHAR", help=f"of a text file, or 'tab' {found}")
+    add("--decimal", choices=[".", ","], metavar="CHAR", help=f". or , {found}")
+    header = f"whether the first row holds names {found}"
+    add("--header", action=argparse.BooleanOptionalAction, help=header)
+
+
+def _add_running(group: Any) -> None:
+    add = group.add_argument
+    add("--backend", default="auto", choices=["auto", "numpy", "cupy", "dask", "dask-cupy"])
+    cluster = "run on this Dask cluster, with Dask's own TLS settings"
+    add("--scheduler", metavar="ADDRESS", help=cluster)
+    add("--memory", metavar="SIZE", help="the working memory, such as 256MB")
+    add("--threads", type=int, metavar="N", help="(default: all cores)")
+    _add_json(group)
+
+
+def _add_json(group: Any) -> None:
+    group.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def _with_examples(examples: list[str]) -> dict[str, Any]:
@@ -177,15 +170,12 @@ def _k_values(text: str) -> Sequence[int]:
     except ValueError:
         values = []
     if not values:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a range such as 2:10 or a list such as 2,3,5"
-        )
+        message = f"{text!r} is not a range such as 2:10 or a list such as 2,3,5"
+        raise argparse.ArgumentTypeError(message)
     return values
 
 
 def _names(text: str) -> list[str]:
-    import csv
-
     return [name.strip() for name in next(csv.reader([text], skipinitialspace=True), [])]
 
 

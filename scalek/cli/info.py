@@ -1,10 +1,12 @@
 """What can run on this machine."""
 
 import platform
+from argparse import Namespace
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from scalek import __version__
+from scalek.cli.output import Output
 from scalek.kernels.cpu.tiles import instruction_set
 from scalek.kernels.devices import gpu_names, lack_for_fused, require_gpu
 from scalek.settings import current
@@ -23,7 +25,12 @@ _PACKAGES = (
 )
 
 
-def describe_machine() -> dict[str, Any]:
+def info(arguments: Namespace) -> Output:
+    fields = _describe_machine()
+    return Output([f"{name}: {value}" for name, value in fields.items()], fields)
+
+
+def _describe_machine() -> dict[str, Any]:
     name, bits = instruction_set()
     try:
         require_gpu("cupy")

@@ -2,21 +2,29 @@
 
 import glob
 import os
+import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import numpy as np
 
+from scalek.backends.cluster import connect
+from scalek.cli import output
+from scalek.cli.output import Output
+from scalek.data import Points, open_table, survey
 from scalek.files.opening import read, read_labels
 from scalek.files.request import Request, extension
 from scalek.files.writing import check_label_path
-from scalek.settings import current
+from scalek.settings import config, current
 
 _ROLES = ("truth", "by", "weights")  # Each takes a column or a file.
+_OUTPUTS = ("labels", "model", "report", "checkpoint")
 _AREA = "cos-latitude"
 _LATITUDE_UNITS = ("degrees_north", "degree_north", "degrees_N", "degree_N")
 
@@ -25,23 +33,52 @@ _LATITUDE_UNITS = ("degrees_north", "degree_north", "degrees_N", "degree_N")
 class Job:
     """The data that a command works on."""
 
+    path: str
     X: Any
     skipped: dict[str, str]
     truth: Any
     by: Any
     weights: Any
-    options: dict[str, Any]  # The keywords that every function of `X` takes.
+    options: dict[str, Any]  # Keywords that fits, sweeps and silhouettes all take.
+
+    def survey(self, **labelling: Any) -> Points:
+        """Check and measure the data. `labelling` is for `open_table`."""
+        reading = {name: self.options[name] for name in ("backend", "missing", "feature_dim")}
+        table = open_table(self.X, weights=self.weights, once=True, **reading, **labelling)
+        return survey(table, self.options["scale"])
+
+    def facts(self, points: Points) -> Output:
+        """What was read, and whether it wants scaling."""
+        names = points.feature_names if points.names else list(map(str, range(points.n_features)))
+        facts = output.facts(self.path, names, self.skipped, points.n_rows, points.n_omitted)
+        if self.options["scale"] is not None:
+            return facts
+        return output.joined(facts, output.scaling_hint(points.summary.variances[0], names))
+
+
+def on_data(command: Callable[[Namespace], Output]) -> Callable[[Namespace], Output]:
+    """Run a command with the settings and the cluster that its arguments name."""
+
+    @wraps(command)
+    def run(arguments: Namespace) -> Output:
+        progress = sys.stderr.isatty()
+        with config(threads=arguments.threads, memory=arguments.memory, progress=progress):
+            _check_outputs(arguments)
+            with connect(arguments.scheduler) if arguments.scheduler else nullcontext():
+                return command(arguments)
+
+    return run
 
 
 def load(arguments: Namespace, columns: Sequence[str] | None = None) -> Job:
     """`columns` stand in for any that the arguments do not name."""
     named = {role: name for role in _ROLES if (name := getattr(arguments, role)) is not None}
-    files = {role: name for role, name in named.items() if _is_path(name)}
-    extras = [name for role, name in named.items() if role not in files and name != _AREA]
+    if by_area := arguments.weights == _AREA:
+        del named["weights"]
     on_dask = arguments.scheduler is not None or arguments.backend.startswith("dask")
     request = Request(
         columns=arguments.columns or columns,
-        extras=extras,
+        extras=[name for name in named.values() if not _is_path(name)],
         encoding=arguments.encoding,
         separator=arguments.separator,
         decimal=arguments.decimal,
@@ -49,41 +86,29 @@ def load(arguments: Namespace, columns: Sequence[str] | None = None) -> Job:
         room=0 if on_dask else current().planning_memory // 4,  # In memory, a fit can keep bounds.
     )
     contents = read(arguments.file, request)
-    X = contents.X
     found = {
-        role: read_labels(name, request) if role in files else contents.extras.get(name)
+        role: read_labels(name, request) if _is_path(name) else contents.extras[name]
         for role, name in named.items()
     }
-    if arguments.weights == _AREA:
-        found["weights"] = _cell_areas(X)
-    backend = "dask" if arguments.scheduler and arguments.backend == "auto" else arguments.backend
+    if by_area:
+        found["weights"] = _cell_areas(contents.X)
     options = {
-        "backend": backend,
+        "backend": "dask" if on_dask and arguments.backend == "auto" else arguments.backend,
         "scale": arguments.scale,
         "missing": "omit",
         "feature_dim": arguments.feature_dim,
+        "metric": arguments.metric or "euclidean",
+        "random_state": arguments.seed,
     }
     truth, by, weights = map(found.get, _ROLES)
-    return Job(X, contents.skipped, truth, by, weights, options)
+    return Job(arguments.file, contents.X, contents.skipped, truth, by, weights, options)
 
 
-def check_outputs(arguments: Namespace) -> None:
+def _check_outputs(arguments: Namespace) -> None:
     """Before any work: no output may be an input, part of one, or another output."""
-    given = [getattr(arguments, role) for role in ("file", "saved_model", *_ROLES)]
-    # A local file may also be named by a URL, alone or at the end of a chain.
-    given = [
-        fsspec.url_to_fs(name.rsplit("::", 1)[-1])[1] if _is_local_url(name) else name
-        for name in given
-    ]
-    taken = [
-        Path(match)
-        for name in given
-        if name
-        for match in (name, *glob.glob(name))
-        if os.path.exists(match)
-    ]
-    outputs = [getattr(arguments, role) for role in ("labels", "model", "report", "checkpoint")]
-    for name in filter(None, outputs):
+    inputs = filter(None, (getattr(arguments, role) for role in ("file", "saved_model", *_ROLES)))
+    taken = [path for name in inputs for path in _local_paths(name)]
+    for name in filter(None, (getattr(arguments, role) for role in _OUTPUTS)):
         path = Path(name).resolve()
         for other in taken:
             if _overlap(path, other.resolve()):
@@ -97,8 +122,11 @@ def check_outputs(arguments: Namespace) -> None:
         taken.append(Path(name))
 
 
-def _is_local_url(name: str | None) -> bool:
-    return name is not None and name.rsplit("::", 1)[-1].startswith(("file:", "local:", "~"))
+def _local_paths(name: str) -> Iterator[Path]:
+    """What exists here under a name, a glob, or a URL that may end a chain."""
+    if (url := name.rsplit("::", 1)[-1]).startswith(("file:", "local:", "~")):
+        name = fsspec.url_to_fs(url)[1]
+    return (Path(match) for match in (name, *glob.glob(name)) if os.path.exists(match))
 
 
 def _overlap(first: Path, second: Path) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scalek.cli import printable
-from scalek.data import Points
+from scalek.kernels.block import Host
 from scalek.selection.reading import read_silhouette, readable
 from scalek.silhouette import SilhouetteEstimate
 
@@ -22,6 +22,11 @@ class Output(NamedTuple):
 
     def as_json(self) -> str:
         return json.dumps(_strict(self.fields), allow_nan=False)
+
+
+def joined(*parts: Output) -> Output:
+    lines = [line for part in parts for line in part.lines]
+    return Output(lines, {key: value for part in parts for key, value in part.fields.items()})
 
 
 def facts(
@@ -39,22 +44,26 @@ def facts(
     return Output(lines, fields)
 
 
-def scaling_hint(points: Points, names: list[str]) -> str | None:
-    variances = points.summary.variances[0]
+def scaling_hint(variances: Host, names: list[str]) -> Output:
     if len(names) < 2 or variances.max() <= _DOMINANT_SHARE * variances.sum():
-        return None
+        return Output([], {})
     name, share = printable(names[variances.argmax()]), variances.max() / variances.sum()
-    return (
+    hint = (
         f"{name} holds {share:.0%} of the variance, so it decides the clusters alone. "
         "Try --scale standard."
     )
+    return Output([hint], {"hint": hint})
 
 
-def centers_table(centers: Any, sizes: list[int], names: list[str]) -> str:
+def centers_table(centers: Host, sizes: list[int], names: list[str]) -> str:
     shown = [printable(name) for name in names[:_MOST_LISTED]]
     table = pd.DataFrame(centers[:, : len(shown)], columns=shown).map(readable)
     table.insert(0, "rows", sizes, allow_duplicates=True)
     return table.rename_axis(columns="cluster").to_string()
+
+
+def written(*paths: str | None) -> Output:
+    return Output([f"Wrote {printable(path)}" for path in paths if path], {})
 
 
 def silhouette(found: SilhouetteEstimate) -> Output:

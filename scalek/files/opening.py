@@ -17,7 +17,7 @@ import numpy as np
 from scalek.files.request import Contents, Request, extension, find_column
 from scalek.settings import current
 
-# Any other extension is read as delimited text. Readers are imported on use, as they are slow to.
+# Any other extension is read as delimited text. Readers are imported on use, which takes time.
 _READERS = {
     ".npy": "arrays.read_npy",
     ".zarr": "arrays.read_zarr",
@@ -83,7 +83,7 @@ def open_data(
 def read(path: str, request: Request) -> Contents:
     if path.startswith("sample:"):
         return _read_sample(path.removeprefix("sample:"), request)
-    contents = _call(reader_name(path), path, request)
+    contents = _call(_reader_name(path), path, request)
     if not _is_lazy(contents.X) or contents.X.nbytes > request.room:
         return contents
     loaded = contents.X.compute(scheduler="threads", num_workers=current().n_threads)
@@ -96,8 +96,8 @@ def _is_lazy(X: Any) -> bool:
 
 def read_labels(path: str, request: Request) -> Any:
     """One value a row, from a file that holds only that, or in its last column."""
-    request, reader = replace(request, columns=None, extras=(), header=None), reader_name(path)
-    if not reader.startswith("arrays"):
+    request, reader = replace(request, columns=None, extras=(), header=None), _reader_name(path)
+    if is_table(path):
         return _call(f"{reader}_labels", path, request)
     found = _call(reader, path, request).X
     if hasattr(found, "data_vars"):
@@ -109,15 +109,19 @@ def read_labels(path: str, request: Request) -> Any:
     return found if hasattr(found, "dims") or found.shape[1:] != (1,) else found[:, 0]
 
 
-def reader_name(path: str) -> str:
+def is_table(path: str) -> bool:
+    """Whether it holds named columns, and not arrays."""
+    return path.startswith("sample:") or not _reader_name(path).startswith("arrays.")
+
+
+def _reader_name(path: str) -> str:
     kind, folder = extension(path), Path(path)
     found = "://" in path or folder.exists() or (kind in (".parquet", ".pq") and glob.glob(path))
     if not found:
         raise FileNotFoundError(f"there is no file {path}")
     if kind in _UNREADABLE:
-        raise ValueError(
-            f"{path}: scalek does not read {kind} files; save the data as CSV or Parquet"
-        )
+        advice = "save the data as CSV or Parquet"
+        raise ValueError(f"{path}: scalek does not read {kind} files; {advice}")
     if kind not in _READERS and folder.is_dir():
         is_zarr = any((folder / name).exists() for name in ("zarr.json", ".zgroup", ".zarray"))
         kind = ".zarr" if is_zarr else ".parquet"
@@ -138,9 +142,8 @@ def _call(reader: str, path: str, request: Request) -> Any:
 
 def _read_sample(name: str, request: Request) -> Contents:
     if name not in _SAMPLES:
-        raise ValueError(
-            f"there is no sample {name!r}: try {', '.join(f'sample:{s}' for s in _SAMPLES)}"
-        )
+        listed = ", ".join(f"sample:{sample}" for sample in _SAMPLES)
+        raise ValueError(f"there is no sample {name!r}: try {listed}")
     frame = getattr(import_module("sklearn.datasets"), f"load_{name}")(as_frame=True).frame
     names = list(frame.columns)
     extras = {extra: frame.iloc[:, find_column(extra, names)] for extra in request.extras}
