@@ -47,7 +47,13 @@ _HOMES = {
     "config": "settings",
     "describe_clusters": "metrics.describe",
     "open_data": "files",
-} | {name: "silhouette" for name in __all__ if "silhouette" in name.lower()}
+    "SilhouetteDetails": "silhouette",
+    "SilhouetteEstimate": "silhouette",
+    "estimate_silhouette": "silhouette",
+    "silhouette_details": "silhouette",
+    "silhouette_samples": "silhouette",
+    "silhouette_score": "silhouette",
+}
 
 
 def __getattr__(name: str) -> Any:

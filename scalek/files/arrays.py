@@ -140,11 +140,7 @@ def _from_dataset(dataset: Any, request: Request) -> Contents:
         return Contents(dataset[chosen], extras)
     taken = {extra.name for extra in extras.values()}
     variables = {name: array for name, array in dataset.data_vars.items() if name not in taken}
-    most = max((array.ndim for array in variables.values()), default=0)
     skipped = {name: "text" for name, array in variables.items() if array.dtype.kind not in "biuf"}
-    skipped |= {
-        name: "not on the grid"
-        for name, array in variables.items()
-        if array.ndim < min(most, 2) or not array.ndim
-    }
+    least = 2 if any(array.ndim >= 2 for array in variables.values()) else 1
+    skipped |= {name: "not on the grid" for name, array in variables.items() if array.ndim < least}
     return Contents(dataset[[name for name in variables if name not in skipped]], extras, skipped)

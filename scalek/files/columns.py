@@ -11,7 +11,7 @@ from scalek.files.request import Request, find_column
 from scalek.kernels.block import Host
 
 DECORATED_NUMBERS = "numbers with units or separators"
-SPARSE = ("empty", "mostly empty")
+_SPARSE = ("empty", "mostly empty")
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|idx|key|no|nr)\.?$|^(index|row|unnamed: \d+|__index_level_\d+__)$"
     r"|^(row|sample|serial|record|case)[\W_]?(number|num|index)$|^(customer|user|row)id$)|[a-z](ID|Id)$"
@@ -26,6 +26,11 @@ class Selection(NamedTuple):
     extras: dict[str, int]
     skipped: dict[int, str]
 
+    @property
+    def sparse(self) -> list[int]:
+        """Those that are skipped for the gaps in their first rows."""
+        return [column for column, reason in self.skipped.items() if reason in _SPARSE]
+
 
 def select(names: Sequence[str], samples: Sequence[Host | str], request: Request) -> Selection:
     """`samples` holds each column's first values with NaN for gaps, or why it has no numbers."""
@@ -33,7 +38,7 @@ def select(names: Sequence[str], samples: Sequence[Host | str], request: Request
     if request.columns is not None:
         features = list(dict.fromkeys(find_column(name, names) for name in request.columns))
         for column in features:
-            if isinstance(reason := samples[column], str) and reason not in SPARSE:
+            if isinstance(reason := samples[column], str) and reason not in _SPARSE:
                 raise ValueError(f"column {names[column]!r} holds {reason}, not plain numbers")
         return Selection(features, extras, {})
     others = [column for column in range(len(names)) if column not in extras.values()]
@@ -46,9 +51,7 @@ def select(names: Sequence[str], samples: Sequence[Host | str], request: Request
                 "or name the other features with --columns"
             )
     if len(skipped) == len(others):
-        listed = ", ".join(
-            f"{names[column]!r} ({reason})" for column, reason in list(skipped.items())[:10]
-        )
+        listed = ", ".join([f"{names[column]!r} ({why})" for column, why in skipped.items()][:10])
         raise ValueError(f"no column holds features: {listed or 'there are none left'}")
     return Selection([column for column in others if column not in skipped], extras, skipped)
 
@@ -57,8 +60,9 @@ def confirm_sparse(
     selection: Selection, names: Sequence[str], filled_share: Callable[[int], float]
 ) -> None:
     """Refuse to skip a column that only began empty."""
-    for column, reason in selection.skipped.items():
-        if reason in SPARSE and filled_share(column) >= 0.5:
+    for column in selection.sparse:
+        if filled_share(column) >= 0.5:
+            reason = selection.skipped[column]
             raise ValueError(
                 f"column {names[column]!r} is {reason} in the first rows but not later: "
                 "name the features with --columns"

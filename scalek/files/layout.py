@@ -6,6 +6,7 @@ numbers settles these cases, and whatever it does not settle is refused.
 """
 
 import csv
+import math
 import re
 import warnings
 from collections import Counter
@@ -17,30 +18,14 @@ from scalek.files.columns import DECORATED_NUMBERS
 from scalek.files.request import Request
 from scalek.kernels.block import Host
 
-GAPS = [
-    "",
-    "NA",
-    "N/A",
-    "n/a",
-    "na",
-    "#N/A",
-    "NaN",
-    "nan",
-    "NAN",
-    "NULL",
-    "null",
-    "None",
-    "<NA>",
-    "?",
-]
-_GAPS = frozenset(GAPS)
+GAPS = {"", "?", "NA", "na", "N/A", "n/a", "#N/A", "<NA>"}
+GAPS |= {"NaN", "nan", "NAN", "NULL", "null", "None"}
 _SEPARATORS = ["\t", ";", "|", ","]
-_NUMBER = re.compile(
-    r"[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII
-)
+_NUMBER = re.compile(r"(?ai)[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _DECORATED = re.compile(  # Such as $1,250.50, 15% or 39.1 kg.
-    r"[$€£¥]?\s?[+\-\u2212]?(\d{1,3}([\s.,']\d{3})+|\d+)([.,]\d+)?\s?(%|[$€£¥]|\s[^\W\d]{1,4}|[kcm]?[gm])?"
+    r"[$€£¥]?\s?[+\-\u2212]?(\d{1,3}([\s.,']\d{3})+|\d+)([.,]\d+)?"
+    r"\s?(%|[$€£¥]|\s[^\W\d]{1,4}|[kcm]?[gm])?"
 )
 _PREAMBLE_ROWS = 50
 _PROBED_CELLS = 20_000
@@ -93,7 +78,7 @@ def _is_number(cell: str) -> bool:
 
 
 def _is_word(cell: str) -> bool:
-    return cell not in _GAPS and not _is_number(cell)
+    return cell not in GAPS and not _is_number(cell)
 
 
 def _separator(lines: list[str]) -> str:
@@ -103,26 +88,26 @@ def _separator(lines: list[str]) -> str:
         rows = _split(lines[: 4 * _PREAMBLE_ROWS], separator)
         width = _usual_width(rows) if rows else 0
         usual = [row.cells for row in rows if len(row.cells) == width]
-        cells = [cell for row in usual for cell in row if cell not in _GAPS][-_PROBED_CELLS:]
+        cells = [cell for row in usual for cell in row if cell not in GAPS][-_PROBED_CELLS:]
         if width < 2 or not cells:
-            return -2
+            return -math.inf
         votes = (1 if _is_number(cell) else -any(map(cell.count, _SEPARATORS)) for cell in cells)
         return sum(votes) / len(cells) * len(usual) / len(rows)
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=merits.__getitem__)
-    return best if merits[best] > -2 else " " if merit(" ") > 0.25 else ","
+    if merits[best] > -math.inf:
+        return best
+    return " " if merit(" ") > 0.25 else ","
 
 
 def _find_header(rows: list[_Row], width: int, wanted: bool | None) -> tuple[int, list[str] | None]:
     """How many rows are above the data, and which holds the names. None below that is skipped."""
-    first_full = next(i for i, row in enumerate(rows) if len(row.cells) == width)
-    late = [row.cells for row in rows if len(row.cells) == width][-_PREAMBLE_ROWS:]
-    numeric = [
-        j for j in range(width) if _mostly_numbers([cells[j] for cells in late[len(late) > 1 :]])
-    ]
     if wanted is False:
-        return first_full, None
+        return next(i for i, row in enumerate(rows) if len(row.cells) == width), None
+    late = [row.cells for row in rows if len(row.cells) == width][-_PREAMBLE_ROWS:]
+    below = late[1:] or late  # The first of them may be the header.
+    numeric = [j for j in range(width) if _mostly_numbers([cells[j] for cells in below])]
     if not numeric:  # Only labels, under a name unless that is one of them.
         named = wanted or all(row.cells != rows[0].cells for row in rows[1:])
         return (1, rows[0].cells) if named else (0, None)
@@ -168,10 +153,8 @@ def _are_names(values: list[str], later: list[list[str]], numeric: list[int]) ->
     years = numbers[0] > 1800 and numbers[-1] < 2200
     if (steps == 1).all() and (numbers[0] == 0 or years) and (len(cells) >= 4 or not whole):
         if len(cells) < 4 and not years:
-            warnings.warn(
-                f"the first row, {shown}, is taken as names: --no-header makes it data",
-                stacklevel=2,
-            )
+            message = f"the first row, {shown}, is taken as names: --no-header makes it data"
+            warnings.warn(message, stacklevel=2)
         return True
     unlike_data = not any(row[j].isdecimal() for row in later for j in numeric)
     if len(cells) >= 3 and (steps > 0).all() and later and (years or unlike_data):
@@ -216,8 +199,9 @@ def _names(
 
 def _sample(cells: list[str]) -> Host | str:
     """A column with a few stray words counts as numbers, so that reading it names them."""
-    words = [cell for cell in cells if _is_word(cell)]
-    if not words or _mostly_numbers(cells):
-        numbers = (cell.replace(",", ".") if _is_number(cell) else "nan" for cell in cells)
-        return np.array(list(map(float, numbers)))
+    numbers = set(filter(_NUMBER.fullmatch, cells))
+    words = [cell for cell in cells if cell not in numbers and cell not in GAPS]
+    if sum(cell in numbers for cell in cells) >= len(words):
+        values = (cell.replace(",", ".") if cell in numbers else "nan" for cell in cells)
+        return np.array(list(map(float, values)))
     return DECORATED_NUMBERS if all(map(_DECORATED.fullmatch, words)) else "text"

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import PurePath
 from typing import Any
 
-COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 
 
 @dataclass(frozen=True)
@@ -34,20 +34,18 @@ class Contents:
 def extension(path: str) -> str:
     """In lower case, and looking past any compression."""
     suffixes = [suffix.lower() for suffix in PurePath(path).suffixes]
-    return next((suffix for suffix in reversed(suffixes) if suffix not in COMPRESSED), "")
+    return next((suffix for suffix in reversed(suffixes) if suffix not in _COMPRESSED), "")
 
 
 def find_column(name: str, names: Sequence[str]) -> int:
     """The position of a name. Letter case counts only where it tells columns apart."""
-    matches = [i for i, other in enumerate(names) if other == name]
-    matches = matches or [
-        i for i, other in enumerate(names) if other.casefold() == name.strip().casefold()
-    ]
+    exact = [i for i, other in enumerate(names) if other == name]
+    folded = name.strip().casefold()
+    matches = exact or [i for i, other in enumerate(names) if other.casefold() == folded]
     if len(matches) != 1:
         listed = ", ".join(map(repr, names[:20])) + (", ..." if len(names) > 20 else "")
-        raise ValueError(
-            f"there is {'more than one' if matches else 'no'} column {name!r} among {listed}"
-        )
+        how_many = "more than one" if matches else "no"
+        raise ValueError(f"there is {how_many} column {name!r} among {listed}")
     return matches[0]
 
 

@@ -3,8 +3,8 @@
 import codecs
 import re
 import tempfile
-from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import reduce
 from typing import Any
 
@@ -15,18 +15,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from scalek.files.columns import SPARSE, Selection, as_table, confirm_sparse, select
+from scalek.files.columns import Selection, as_table, confirm_sparse, select
 from scalek.files.layout import GAPS, Layout, find_layout
 from scalek.files.request import Contents, Request
 from scalek.kernels.block import Host
+from scalek.settings import current
 
 _SAMPLE_CHARACTERS = 2**19
 _SAMPLE_LINES = 60  # At least, however wide they are.
 _LONGEST_LINE = 2**25
 _GAPS = [spaced for gap in GAPS for spaced in (gap, f" {gap}", f"{gap} ", f" {gap} ")]
-_BAD_VALUE = re.compile(
-    r"column #(\d+): Row #(\d+): .*?(invalid value '(.*)'|invalid UTF8)", re.DOTALL
-)
+_BAD_VALUE = re.compile(r"(?s)column #(\d+): Row #(\d+): .*?(invalid value '(.*)'|invalid UTF8)")
 _LEAST_TOTALLED = 8
 _PADDING_ROWS = 1000  # Rows of bare separators that a spreadsheet may leave below a total.
 
@@ -34,22 +33,24 @@ _PADDING_ROWS = 1000  # Rows of bare separators that a spreadsheet may leave bel
 def read_text(path: str, request: Request) -> Contents:
     layout, line_length = _probe(path, request)
     selection, names = select(layout.names, layout.samples, request), layout.names
-    filled: Counter[int] = Counter()
+    features = list(map(str, selection.features))  # Batches name their columns by position.
+    gaps = dict.fromkeys(selection.sparse, 0)
     extras: dict[str, list[Any]] = {name: [] for name in selection.extras}
-    n_rows, sums = 0, np.zeros(len(selection.features))
+    n_rows, sums = 0, np.zeros(len(features))
+    batches = _batches(path, request.encoding, layout, selection, line_length)
     with tempfile.TemporaryFile() as spill:
-        for batch in _batches(path, request.encoding, layout, selection, line_length):
-            features = batch.select([str(column) for column in selection.features])
-            rows = features.to_tensor(null_to_nan=True).to_numpy()
+        for batch in _ahead(batches) if current().n_threads > 1 else batches:
+            rows = batch.select(features).to_tensor(null_to_nan=True).to_numpy()
             spill.write(rows.data)
             n_rows += len(rows)
-            sums += [pc.sum(column).as_py() or 0 for column in features]
-            filled.update({int(key): pc.count(batch[key]).as_py() for key in batch.schema.names})
+            sums += np.einsum("ij->j", np.where(np.isfinite(rows), rows, 0))  # `sum` is slower.
+            for column in gaps:
+                gaps[column] += batch[str(column)].null_count
             for name, column in selection.extras.items():
                 extras[name].append(batch[str(column)])
         spill.flush()
         matrix = np.memmap(spill, np.float64, "r", shape=(n_rows, len(sums)))
-    confirm_sparse(selection, names, lambda column: filled[column] / n_rows)
+    confirm_sparse(selection, names, lambda column: 1 - gaps[column] / n_rows)
     _refuse_total_row(matrix, sums)
     return Contents(
         as_table(matrix, [names[column] for column in selection.features]),
@@ -81,9 +82,8 @@ def _probe(path: str, request: Request) -> tuple[Layout, int]:
             if not (line := file.readline(_LONGEST_LINE)):
                 break
             if len(line) == _LONGEST_LINE:
-                raise ValueError(
-                    f"line {len(lines) + 1} is over the limit of {_LONGEST_LINE:,} characters"
-                )
+                limit = f"the limit of {_LONGEST_LINE:,} characters"
+                raise ValueError(f"line {len(lines) + 1} is over {limit}")
             lines.append(line.removeprefix("\ufeff"))
             size += len(line)
     layout = None if "\0" in "".join(lines[:1]) else find_layout(lines, request)
@@ -102,16 +102,13 @@ def _wrong_encoding(what: str, encoding: str) -> ValueError:
 def _batches(
     path: str, encoding: str, layout: Layout, selection: Selection, line_length: int
 ) -> Iterator[Any]:
-    types = {str(column): pa.binary() for column, why in selection.skipped.items() if why in SPARSE}
+    sparse = selection.sparse
+    others = [*selection.extras.values(), *(c for c in selection.skipped if c not in sparse)]
+    # A column that is not a feature tells a row of bare separators from one with only gaps.
+    tells_blanks = bool(others and selection.features)
+    types = {str(column): pa.binary() for column in [*others[:1], *sparse]}
     types |= {str(column): pa.string() for column in selection.extras.values()}
     types |= {str(column): pa.float64() for column in selection.features}
-    # A column that is not a feature tells a row of bare separators from one with only gaps.
-    others = [
-        *selection.extras.values(),
-        *(c for c, why in selection.skipped.items() if why not in SPARSE),
-    ]
-    tells_blanks = bool(others and selection.features)
-    types = {str(column): pa.binary() for column in others[:1]} | types
     ragged = []
 
     def on_ragged(row: Any) -> str:
@@ -145,17 +142,34 @@ def _batches(
             yield from (batch for batch in batches if len(batch))
     except pa.ArrowInvalid as error:
         if ragged:
-            row = ragged[0]
-            raise ValueError(
-                f"row {row.number} has {row.actual_columns} fields, "
-                f"and the table has {row.expected_columns}: {row.text[:60]!r}"
-            ) from None
-        if (found := _BAD_VALUE.search(str(error))) is None:
-            raise
-        place = f"row {found[2]}, column {layout.names[int(found[1])]!r}"
-        if found[4] is None:
-            raise _wrong_encoding(f"{place} is", encoding) from None
-        raise ValueError(f"{place} holds {found[4][:60]!r}, which is not a number") from None
+            raise _ragged_row(ragged[0]) from None
+        if found := _BAD_VALUE.search(str(error)):
+            raise _bad_value(found, layout.names, encoding) from None
+        raise
+
+
+def _ragged_row(row: Any) -> ValueError:
+    return ValueError(
+        f"row {row.number} has {row.actual_columns} fields, "
+        f"and the table has {row.expected_columns}: {row.text[:60]!r}"
+    )
+
+
+def _bad_value(found: re.Match[str], names: list[str], encoding: str) -> ValueError:
+    column, row, _, value = found.groups()
+    place = f"row {row}, column {names[int(column)]!r}"
+    if value is None:
+        return _wrong_encoding(f"{place} is", encoding)
+    return ValueError(f"{place} holds {value[:60]!r}, which is not a number")
+
+
+def _ahead(batches: Iterator[Any]) -> Iterator[Any]:
+    """Parse each batch on another thread, while the one before it is stored."""
+    with ThreadPoolExecutor(1) as parser:
+        coming = parser.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = parser.submit(next, batches, None)
+            yield batch
 
 
 def _without_blanks(batch: Any) -> Any:

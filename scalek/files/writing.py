@@ -20,9 +20,8 @@ def check_label_path(path: str) -> None:
     """Raise now if labels could not be written there later."""
     kind = extension(path)
     if kind not in _WRITERS:
-        raise ValueError(
-            f"cannot write labels to {path}: end its name with one of {', '.join(_WRITERS)}"
-        )
+        listed = ", ".join(_WRITERS)
+        raise ValueError(f"cannot write labels to {path}: end its name with one of {listed}")
     if kind not in (".csv", ".tsv") and not path.lower().endswith(kind):
         raise ValueError(f"cannot write labels to {path}: only CSV and TSV can be compressed")
     if kind in _LIBRARIES:
@@ -49,6 +48,7 @@ def _holds_labels(path: str) -> bool:
 
 
 def label_chunks(labels: Any) -> Iterator[Host]:
+    """In order and flat, with -1 for omitted rows."""
     flat = (labels.data if hasattr(labels, "dims") else labels).reshape(-1)
     if not is_dask_array(flat):
         for start in range(0, len(flat), _CHUNK_ROWS):
