@@ -117,13 +117,15 @@ def test_headers_and_gaps(read, content, names, values):
         ('a,b\n"1,250",3\n"2,500",4\n', "decimals or thousands"),
         ("x\n1,5\n3,25\n", "one column with decimal commas"),
         ("size,price\n1.5,$5\n2.5,$7\n", "'price' holds numbers with units"),
+        ("x;kind;y\n40,6;a;3.495,2\n39,3;b;3.895,4\n", "'y' holds numbers with units"),
+        ("x;y\n1 040,6;3 495,2\n1 039,3;3 895,4\n", "'x' holds numbers with units"),
         ("name,day\na,01.02.2024\nb,02.02.2024\n", r"no column holds features.*'day' \(text"),
         (
             "x,y\n" + "1.5,\n" * 120_000 + "2.5,3\n" * 130_000,
             "'y' is empty in the first rows but not later",
         ),
     ],
-    ids=range(16),
+    ids=range(18),
 )
 def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
     with pytest.raises(ValueError, match=message):

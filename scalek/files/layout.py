@@ -91,14 +91,20 @@ def _separator(lines: list[str]) -> str:
         cells = [cell for row in usual for cell in row if cell not in GAPS][-_PROBED_CELLS:]
         if width < 2 or not cells:
             return -math.inf
-        votes = (1 if _is_number(cell) else -any(map(cell.count, _SEPARATORS)) for cell in cells)
-        return sum(votes) / len(cells) * len(usual) / len(rows)
+        return sum(map(_vote, cells)) / len(cells) * len(usual) / len(rows)
 
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=merits.__getitem__)
     if merits[best] > -math.inf:
         return best
     return " " if merit(" ") > 0.25 else ","
+
+
+def _vote(cell: str) -> int:
+    """A number that will be refused, such as 3.495,2, counts too: splitting it would hide it."""
+    if _is_number(cell) or _DECORATED.fullmatch(cell):
+        return 1
+    return -1 if any(separator in cell for separator in _SEPARATORS) else 0
 
 
 def _find_header(rows: list[_Row], width: int, wanted: bool | None) -> tuple[int, list[str] | None]:
