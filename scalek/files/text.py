@@ -1,6 +1,7 @@
 """CSV and its kin: parsed once by Arrow, into a temporary file that is then mapped."""
 
 import codecs
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -73,6 +74,12 @@ def _open(path: str, mode: str, **options: Any) -> Any:
     return filesystem.open(location, mode, compression=compression, **options)
 
 
+def _open_for_arrow(path: str) -> Any:
+    """Arrow's threads can abort a process that exits while they still hold a Python file."""
+    plain = os.path.isfile(path) and fsspec.utils.infer_compression(path) is None
+    return pa.OSFile(path) if plain else _open(path, "rb")
+
+
 def _probe(path: str, request: Request) -> tuple[Layout, int]:
     lines: list[str] = []
     size = 0
@@ -137,7 +144,7 @@ def _batches(
         ),
     )
     try:
-        with _open(path, "rb") as file, pyarrow.csv.open_csv(file, *options) as reader:
+        with _open_for_arrow(path) as file, pyarrow.csv.open_csv(file, *options) as reader:
             batches = map(_without_blanks, reader) if tells_blanks else reader
             yield from (batch for batch in batches if len(batch))
     except pa.ArrowInvalid as error:
