@@ -32,7 +32,7 @@ X = datasets.load_iris().data
 print([metrics.silhouette_score(X, cluster.KMeans(k).fit_predict(X)) for k in range(2, 11)])
 """
 
-# The scripts that `commands` races. Each starts from `X` and the modules of `_READ`.
+# Parts of the scripts that `commands` races.
 _READ = """
 import numpy as np, pyarrow as pa, pyarrow.parquet as pq
 from {module} import {reader} as read
@@ -181,15 +181,19 @@ def _written_sse(X, path):
 
 def _race_command(X, folder, command, script):
     ours = _process("-m", "scalek", *command.split(), folder=folder)
-    result = race(ours, {"script": _process("-c", script, folder=folder)})
+    rounds = 3 if len(X) == min(SIZES) else 2  # The scripts take minutes in all.
+    result = race(ours, {"script": _process("-c", script, folder=folder)}, rounds)
     if command.startswith(("fit", "predict")):
-        ours, theirs = (_written_sse(X, folder / f"{side}.parquet") for side in ("ours", "theirs"))
-        require(ours <= 1.001 * theirs, f"the SSE is {ours}, and the script's {theirs}")
+        sse, theirs = (_written_sse(X, folder / f"{side}.parquet") for side in ("ours", "theirs"))
+        require(sse <= 1.001 * theirs, f"the SSE is {sse}, and the script's {theirs}")
     return f"{duration(result.ours.seconds)}, {times(result.ratio)}x"
 
 
 def commands():
-    """Whole processes at 7 features and k=3, as ratios to scripts on Arrow and scikit-learn."""
+    """Whole processes at 7 features and k=3, as ratios to scripts on Arrow and scikit-learn.
+
+    The scripts sample 10,000 rows for a silhouette, and choose k by that score alone.
+    """
     heading("Each command, beside a script", "Rows", *COMMANDS)
     for n in SIZES:
         cases = {f"{name}, {n:,} rows": case for name, case in COMMANDS.items()}
