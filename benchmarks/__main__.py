@@ -8,12 +8,12 @@ from importlib.metadata import version
 from importlib.util import find_spec
 
 SUITES = {
-    "kmeans": ["lloyd", "dense", "default", "quality", "predict"],
+    "kmeans": ["lloyd", "dense", "default", "few", "quality", "predict"],
     "silhouettes": ["exact", "pruned", "estimated", "coverage"],
     "scores": ["metrics", "sweep"],
     "large": ["memmap", "zarr", "cluster", "scheduler", "huge"],
     "interfaces": ["containers", "csv", "startup", "commands"],
-    "breadth": ["calls", "shapes", "pruning_peer"],
+    "breadth": ["calls", "shapes", "equal_sse"],
     "limits": ["shares", "growth"],
 }
 SLOWING = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # Where set, these hold the peers back.
