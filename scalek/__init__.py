@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from scalek import metrics, plot
     from scalek.files import open_data
-    from scalek.kmeans import KMeans, load_model
+    from scalek.kmeans.estimator import KMeans, load_model
     from scalek.metrics.describe import describe_clusters
-    from scalek.selection import Sweep, choose_k
+    from scalek.selection.choosing import choose_k
+    from scalek.selection.sweep import Sweep
     from scalek.settings import config
     from scalek.silhouette import (
         SilhouetteDetails,
@@ -40,10 +41,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "KMeans": "kmeans",
-    "load_model": "kmeans",
-    "Sweep": "selection",
-    "choose_k": "selection",
+    "KMeans": "kmeans.estimator",
+    "load_model": "kmeans.estimator",
+    "Sweep": "selection.sweep",
+    "choose_k": "selection.choosing",
     "config": "settings",
     "describe_clusters": "metrics.describe",
     "open_data": "files",

@@ -159,7 +159,7 @@ def test_parquet_rows_keep_their_order(scalek, memory):
 def test_a_table_that_fits_needs_no_dask(table, name):
     table.to_parquet("table.parquet")
     script = f"import sys, scalek.cli; scalek.cli.main('fit {name} -k 3 --labels out.csv'.split())"
-    script += "; assert 'dask.array' not in sys.modules"
+    script += "; assert not {'dask.array', 'sklearn'} & sys.modules.keys()"
     assert "Wrote out.csv" in subprocess.check_output([sys.executable, "-c", script], text=True)
 
 

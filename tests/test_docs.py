@@ -10,6 +10,7 @@ from matplotlib import pyplot
 
 import scalek
 from scalek.cli import main
+from scalek.kmeans.model import Model
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "deploy/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -43,7 +44,7 @@ def as_listed(name, function):
 def test_the_api_page_lists_every_public_signature():
     modules = (scalek, scalek.metrics, scalek.plot)
     public = [(name, getattr(module, name)) for module in modules for name in module.__all__]
-    public += [pair for pair in vars(scalek.KMeans).items() if not pair[0].startswith("_")]
+    public += [pair for pair in vars(Model).items() if not pair[0].startswith("_")]
     own = [pair for pair in public if callable(pair[1])]
     listed = re.findall(r"^\| `(\w+\(.*?\))` \|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
     assert set(listed) == {as_listed(*pair) for pair in own}

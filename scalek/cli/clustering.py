@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,8 @@ from scalek.cli.output import Output
 from scalek.files.opening import is_table
 from scalek.files.request import extension
 from scalek.files.writing import label_chunks, write_labels
-from scalek.kmeans import KMeans, load_model
-from scalek.selection import Sweep
+from scalek.kmeans import saving
+from scalek.kmeans.model import Model
 from scalek.selection.reading import readable
 
 _URL = re.compile(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?")  # Its login and query are not captured.
@@ -56,7 +55,7 @@ def choose_k(arguments: Namespace) -> Output:
 def fit(arguments: Namespace) -> Output:
     job, k = load(arguments), arguments.k
     facts = job.facts(job.survey())
-    model = KMeans(k, **job.options)
+    model = Model(k, **job.options)
     model.fit(job.X, sample_weight=job.weights, checkpoint=arguments.checkpoint)
     sizes, _ = _sizes(model.labels_, k)
     ending = "converged" if model.converged_ else "stopped without converging"
@@ -86,16 +85,14 @@ def fit(arguments: Namespace) -> Output:
 
 @on_data
 def predict(arguments: Namespace) -> Output:
-    model = load_model(arguments.saved_model)
+    model = saving.load(Model, arguments.saved_model)
     for option in ("scale", "metric"):
         if getattr(arguments, option) not in (None, fitted := getattr(model, option)):
             raise ValueError(f"--{option} differs from the model's, which is {fitted}")
     job = load(arguments, _columns_of(model, arguments.file))
-    feature_dim = arguments.feature_dim or model.feature_dim
-    model.set_params(backend=job.options["backend"], missing="omit", feature_dim=feature_dim)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X (does not have valid|has) feature names")
-        labels = model.predict(job.X)
+    model.backend, model.missing = job.options["backend"], "omit"
+    model.feature_dim = arguments.feature_dim or model.feature_dim
+    labels = model.predict(job.X)
     sizes, n_omitted = _sizes(labels, len(model.cluster_centers_))
     write_labels(labels, arguments.labels)
     names = list(getattr(model, "feature_names_in_", map(str, range(model.n_features_in_))))
@@ -114,14 +111,14 @@ def _sizes(labels: Any, n_clusters: int) -> tuple[list[int], int]:
     return counts[1:].tolist(), int(counts[0])
 
 
-def _columns_of(model: KMeans, path: str) -> list[str] | None:
+def _columns_of(model: Model, path: str) -> list[str] | None:
     """A table's columns are the model's. A grid's features are matched when it predicts."""
     names = list(getattr(model, "feature_names_in_", []))
     by_position = extension(path) in (".npy", ".zarr") and all(map(str.isdecimal, names))
     return names if names and (is_table(path) or by_position) else None
 
 
-def _save(arguments: Namespace, model: KMeans) -> None:
+def _save(arguments: Namespace, model: Model) -> None:
     if arguments.labels:
         write_labels(model.labels_, arguments.labels)
     if arguments.model:
@@ -133,8 +130,8 @@ def _report(
     job: Job,
     facts: Output,
     findings: list[str],
-    model: KMeans | None,
-    sweep: Sweep | None = None,
+    model: Model | None,
+    sweep: "scalek.Sweep | None" = None,
 ) -> None:
     from scalek.report import write_report
 

@@ -6,7 +6,6 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from scalek.checks import number_between, one_of, whole_number
 from scalek.data import Points
@@ -117,6 +116,8 @@ def best_fit(
 
 def warn_of_empty_clusters(fit: Fit) -> None:
     if fit.n_found < len(fit.centers):
+        from sklearn.exceptions import ConvergenceWarning
+
         warnings.warn(
             f"only {fit.n_found} distinct clusters were found for n_clusters={len(fit.centers)}: "
             "X may have no more distinct rows than that",

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,15 +15,16 @@ from scalek.kernels.block import Host, Space
 from scalek.kmeans import storage
 
 if TYPE_CHECKING:
-    from scalek.kmeans.estimator import KMeans
+    from scalek.kmeans.model import Model
 
+M = TypeVar("M", bound="Model")
 _RESULTS = ("inertia_", "n_iter_", "converged_", "n_omitted_", "n_features_in_")
 
 
-def plain_settings(model: KMeans) -> tuple[dict[str, Any], Host]:
+def plain_settings(model: Model) -> tuple[dict[str, Any], Host]:
     """The settings that JSON can hold, and any initial centres. The backend is not one of them."""
-    settings, centers = model.get_params(), np.empty(0)
-    del settings["backend"]
+    names = sorted(inspect.signature(type(model)).parameters.keys() - {"backend"})
+    settings, centers = {name: getattr(model, name) for name in names}, np.empty(0)
     if not isinstance(model.init, str):
         settings["init"] = "auto"
         centers = centers if callable(model.init) else host_floats(model.init)
@@ -33,7 +35,7 @@ def plain_settings(model: KMeans) -> tuple[dict[str, Any], Host]:
     return settings, centers
 
 
-def save(model: KMeans, path: str | os.PathLike[str]) -> None:
+def save(model: Model, path: str | os.PathLike[str]) -> None:
     (settings, init), space, features = plain_settings(model), model._space, model._features
     header = {
         "settings": settings,
@@ -54,11 +56,10 @@ def save(model: KMeans, path: str | os.PathLike[str]) -> None:
     storage.write(path, storage.MODEL, header, arrays)
 
 
-def load(model: KMeans, path: str | os.PathLike[str]) -> KMeans:
-    """Fill in a new `model`."""
+def load(kind: type[M], path: str | os.PathLike[str]) -> M:
     header, arrays = storage.read(path, storage.MODEL)
     try:
-        model.set_params(**header["settings"])
+        model = kind(**header["settings"])
         model.init = arrays["init"] if arrays["init"].size else model.init
         centers = model.cluster_centers_ = arrays["centers"]
         model._space = Space(centers.dtype, arrays["shift"], arrays["factor"], header["projection"])

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from scalek.plot.style import axes, colour
-from scalek.selection import Sweep
+from scalek.selection.sweep import Sweep
 
 
 def elbow(sweep: Sweep, ax: Axes | None = None) -> Axes:

@@ -11,7 +11,7 @@ from scalek.data import open_table, survey
 from scalek.metrics import views
 from scalek.plot.style import N_STYLES, PALETTE, axes, colour, dot_style, literally, short
 from scalek.randomness import Seed, generator
-from scalek.selection import Sweep
+from scalek.selection.sweep import Sweep
 from scalek.silhouette.api import prepare
 
 _MOST_NAMED = 60  # Beyond this many clusters, their names would only hide each other.

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 
 from scalek import __version__, plot
 from scalek.atomic import replacing
-from scalek.kmeans import KMeans
+from scalek.kmeans.model import Model
 from scalek.metrics.describe import describe_clusters
-from scalek.selection import Sweep
 from scalek.selection.reading import percentage, readable
+from scalek.selection.sweep import Sweep
 
 _MOST_FEATURES = 200
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -32,7 +32,7 @@ def write_report(
     command: str,
     X: Any,
     weights: Any,
-    model: KMeans | None,
+    model: Model | None,
     sweep: Sweep | None = None,
 ) -> None:
     """`findings` lead the page, `facts` describe the data, and `command` reproduces it."""
@@ -62,7 +62,7 @@ def write_report(
         draft.write_text(page, encoding="utf-8", errors="replace")
 
 
-def _clusters(X: Any, weights: Any, model: KMeans) -> list[str]:
+def _clusters(X: Any, weights: Any, model: Model) -> list[str]:
     labels, options = model.labels_, model._data_options() | {"sample_weight": weights}
     profile = describe_clusters(X, labels, **options)
     parts = [f"<h2>The {len(profile)} clusters</h2>"]

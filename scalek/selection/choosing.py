@@ -13,7 +13,8 @@ import pandas as pd
 from scalek.checks import number_between, one_of, whole_number
 from scalek.data import Points
 from scalek.data.grids import FeatureDim
-from scalek.kmeans import KMeans, assigning
+from scalek.kmeans import assigning
+from scalek.kmeans.estimator import KMeans
 from scalek.kmeans.fitting import Recipe, best_fit
 from scalek.kmeans.lloyd import Fit, State, lloyd
 from scalek.kmeans.seeding import plus_plus

@@ -6,7 +6,7 @@ from functools import partial
 
 import pandas as pd
 
-from scalek.kmeans import KMeans
+from scalek.kmeans.estimator import KMeans
 from scalek.selection.reading import readable
 
 _SHOWN = ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin", "gap", "adjusted_rand")
