@@ -96,23 +96,15 @@ def expected_information(
             for step in (1, -1):
                 overlap, odds = mode, 1.0
                 while odds > 1e-18:
-                    if step == 1 or overlap != mode:
+                    if step == 1 or overlap != mode:  # The mode counts once.
                         mass += odds
-                        information += (
-                            odds * overlap * np.log(n * overlap / (a * b)) if overlap else 0
-                        )
+                        if overlap:
+                            information += odds * overlap * np.log(n * overlap / (a * b))
+                    only_a, only_b, neither = a - overlap, b - overlap, n - a - b + overlap
                     if step == 1:
-                        odds *= (
-                            (a - overlap)
-                            * (b - overlap)
-                            / ((overlap + 1) * (n - a - b + overlap + 1))
-                        )
+                        odds *= only_a * only_b / ((overlap + 1) * (neither + 1))
                     else:
-                        odds *= (
-                            overlap
-                            * (n - a - b + overlap)
-                            / ((a - overlap + 1) * (b - overlap + 1))
-                        )
+                        odds *= overlap * neither / ((only_a + 1) * (only_b + 1))
                     overlap += step
             result += repeats_a[i] * repeats_b[j] * information / mass
     return result / n

@@ -3,6 +3,7 @@
 import numpy as np
 
 from scalek.kernels.block import Block, Host
+from scalek.kernels.cpu.candidates import is_needed
 from scalek.kernels.cpu.jit import helper, inlined, kernel
 from scalek.kernels.cpu.simd import (
     fma,
@@ -15,55 +16,70 @@ from scalek.kernels.cpu.simd import (
     store,
     total,
 )
-from scalek.kernels.cpu.staging import Source, pack, source_of, stage, stage_from, staged_length
+from scalek.kernels.cpu.staging import (
+    Source,
+    pack,
+    source_of,
+    stage,
+    stage_from,
+    staged_length,
+    weight_of,
+)
 from scalek.kernels.cpu.tiles import TALL_ROWS, tall_manhattan, tall_picks, tall_squares
 from scalek.kernels.records import Pairing
 
 _IN_ORDER = np.empty(0, np.intp)
 _PANEL_BYTES = 480 * 1024  # The panels stay in L2.
 _MOST_ROWS = 1024  # Bounds how many terms are summed in float32.
+_SHARING_FEATURES = 32  # With fewer, empty lanes cost less than sorting out a shared panel.
 
 
 def distance_sums(block: Block, pairing: Pairing) -> tuple[Host, Host]:
     source, dtype = source_of(block), block.space.dtype
     length = min(_MOST_ROWS, max(1, _PANEL_BYTES // (16 * source.shift.nbytes)) * 16)
-    sums = np.zeros(pairing.needed.shape)
-    columns = np.zeros((pairing.stops - pairing.starts)[pairing.mutual].sum())
-    unit = pairing.weights.max() or 1.0  # Weights of any size become ones that float32 holds.
-    pairing = pairing._replace(
-        points=np.ascontiguousarray(pairing.points, dtype),
-        weights=(pairing.weights / unit).astype(dtype),
-        order=_IN_ORDER if pairing.order is None else pairing.order,
+    points, weights, needed, order, starts, stops, mutual, manhattan = pairing
+    unit = weights.max() or 1.0  # Weights of any size become ones that float32 holds.
+    # The kernel goes cluster by cluster, so its tables are transposed.
+    transposed = Pairing(
+        np.ascontiguousarray(points, dtype),
+        (weights / unit).astype(dtype),
+        np.ascontiguousarray(needed.T),
+        _IN_ORDER if order is None else order,
+        starts,
+        stops,
+        mutual,
+        manhattan,
     )
-    _distance_sums(source, pairing, length, sums, columns)
-    return sums, columns if unit == 1 else columns * unit
+    sums, columns = _distance_sums(source, transposed, length)
+    return sums.T, columns if unit == 1 else columns * unit
 
 
 @kernel
-def _distance_sums(
-    source: Source, pairing: Pairing, length: int, sums: Host, columns: Host
-) -> None:
+def _distance_sums(source: Source, pairing: Pairing, length: int) -> tuple[Host, Host]:
+    """Go through the block's rows in *pieces* of up to `length`. See `_piece_end`."""
     points, order = pairing.points, pairing.order
-    lanes = lanes_of(points)
+    lanes, n_columns = lanes_of(points), 0
+    for cluster in range(len(pairing.starts)):
+        n_columns += pairing.mutual[cluster] * (pairing.stops[cluster] - pairing.starts[cluster])
+    sums, columns = scratch(np.float64, pairing.needed.shape), scratch(np.float64, n_columns)
     picks = scratch(np.intp, length)
     rows = scratch(points, (staged_length(source, lanes), len(source.shift)))
     panels = scratch(points, (length // lanes, source.n_features, lanes))
     weights, down = scratch(points, length), scratch(points, length)
     askers, across = scratch(np.intp, len(points)), scratch(points, (2 * TALL_ROWS, lanes))
-    column = 0
+    column = start = 0
     for cluster in range(len(pairing.starts)):
-        n_askers, stop = 0, pairing.stops[cluster]
-        for query in range(len(points)):
-            askers[n_askers] = query
-            n_askers += pairing.needed[query, cluster]
-        for start in range(pairing.starts[cluster], stop if n_askers else 0, length):
-            count = length if start + length < stop else stop - start
+        start = start if start > pairing.starts[cluster] else pairing.starts[cluster]
+        while start < pairing.stops[cluster] and is_needed(pairing.needed, cluster):
+            last, stop = _piece_end(pairing, cluster, start, length)
+            n_askers, count = _find_askers(pairing.needed, cluster, last, askers), stop - start
             n_panels = (count + lanes - 1) // lanes
             for r in range(n_panels * lanes):
-                weights[r] = down[r] = 0
+                weights[r], down[r] = r < count, 0
             for r in range(count):
                 picks[r] = order[start + r] if len(order) else start + r
-            unit = _relative_weights(source, picks, count, weights)
+            weighted = len(source.weights) > 0 and last == cluster
+            unit = _relative_weights(source, picks, count, weights) if weighted else 1.0
             for r in range(0, count, len(rows)):
                 n_staged = len(rows) if r + len(rows) < count else count - r
                 stage(source, picks[r:], n_staged, rows)
@@ -72,22 +88,71 @@ def _distance_sums(
                 _sum_tiles(
                     pairing, askers, first, n_askers, panels, n_panels, weights, across, down
                 )
-                for t in range(TALL_ROWS if first + TALL_ROWS < n_askers else n_askers - first):
-                    sums[askers[first + t], cluster] += unit * total(load(across, (t, 0)))
+                height = TALL_ROWS if first + TALL_ROWS < n_askers else n_askers - first
+                if last == cluster:
+                    for t in range(height):
+                        sums[cluster, askers[first + t]] += unit * total(load(across, (t, 0)))
+                else:  # Each lane holds one plain distance, for whichever cluster owns the row.
+                    owner = cluster
+                    for r in range(count):
+                        while start + r >= pairing.stops[owner]:
+                            owner += 1
+                        weight = weight_of(source, picks[r])
+                        for t in range(height):
+                            sums[owner, askers[first + t]] += weight * across[t, r]
             if pairing.mutual[cluster]:
                 for r in range(count):
                     columns[column + r] = down[r]
                 column += count
+            start = stop
+    return sums, columns
+
+
+@helper
+def _piece_end(pairing: Pairing, cluster: int, start: int, length: int) -> tuple[int, int]:
+    """The last cluster of the piece that begins at `start`, and the row where it stops.
+
+    A piece is of one cluster, or is one panel that a cluster's last rows share with the first rows
+    of the next ones. So small clusters leave no lanes empty.
+    """
+    lanes, stops = lanes_of(pairing.points), pairing.stops
+    left = stops[cluster] - start
+    if left >= length:
+        return cluster, start + length
+    if pairing.mutual[cluster] or pairing.points.shape[1] < _SHARING_FEATURES:
+        return cluster, start + left
+    if left >= lanes:
+        return cluster, start + left - left % lanes
+    while stops[cluster] < start + lanes:
+        following = cluster + 1
+        adjoins = following < len(stops) and pairing.starts[following] == stops[cluster]
+        if not adjoins or pairing.mutual[following]:
+            return cluster, stops[cluster]
+        cluster = following
+    return cluster, start + lanes
+
+
+@helper
+def _find_askers(needed: Host, first: int, last: int, askers: Host) -> int:
+    """List the queries that need any of these clusters, and return how many they are."""
+    count = 0
+    for query in range(np.uintp(len(askers))):
+        asks = needed[np.uintp(first), query]
+        for cluster in range(np.uintp(first + 1), np.uintp(last + 1)):
+            asks |= needed[cluster, query]
+        askers[np.uintp(count)] = query
+        count += asks
+    return count
 
 
 @helper
 def _relative_weights(source: Source, picks: Host, count: int, weights: Host) -> float:
     """Fill `weights` with the picked rows' shares of the largest of them, and return that."""
-    unit = 1e-300 if len(source.weights) else 1.0
-    for r in range(count if len(source.weights) else 0):
+    unit = 1e-300
+    for r in range(count):
         unit = unit if unit > source.weights[picks[r]] else source.weights[picks[r]]
     for r in range(count):
-        weights[r] = source.weights[picks[r]] / unit if len(source.weights) else 1.0
+        weights[r] = source.weights[picks[r]] / unit
     return unit
 
 
