@@ -10,6 +10,7 @@ from scalek import estimate_silhouette, silhouette_details, silhouette_samples, 
 from scalek.kernels import cpu
 from scalek.kernels.block import Block
 from scalek.kernels.records import Shapes
+from scalek.silhouette import grouped, streaming
 from scalek.silhouette.api import prepare
 from scalek.silhouette.pruning import candidates, shape
 from tests import naive
@@ -53,6 +54,21 @@ def test_pruning_and_symmetry_stay_exact(kind, dtype, error):
     assert abs(found.s.mean() - s.mean()) < error / 10
     assert np.abs(found.b / b - 1).max() < error
     assert (found.nearest == nearest).mean() > 0.999
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize("n_clusters", [3, 25, 200])
+@pytest.mark.parametrize("n_features", [2, 40])
+@pytest.mark.parametrize("path", ["at once", "sorted copy", "streamed"])
+def test_small_clusters_on_every_path(monkeypatch, path, n_features, n_clusters, metric):
+    monkeypatch.setattr(streaming, "is_small", lambda *_: path == "at once")
+    monkeypatch.setattr(grouped, "fits", lambda _: path == "sorted copy")
+    rng, (X, labels) = np.random.default_rng(0), mixture(333, n_features, n_clusters, dtype="f4")
+    # Neighbouring clusters differ in weight by more than float32 can hold.
+    uneven = rng.integers(4, size=333) * 1e-60 ** (labels % 2)
+    for weights in (None, uneven):
+        found = silhouette_samples(X, labels, metric=metric, sample_weight=weights)
+        assert found == approx(naive.silhouette(X, labels, metric, weights)[3], abs=1e-5)
 
 
 def test_portable_pruning_rules_out_the_same_clusters():
@@ -186,6 +202,24 @@ def test_more_clusters_than_the_first_sample_has_rows():
     X = np.random.default_rng(0).standard_normal((40_000, 2)) + labels[:, None]
     found = estimate_silhouette(X, labels, tolerance=1e-5, random_state=0)
     assert (found.exact, found.score) == (True, silhouette_score(X, labels))
+
+
+@pytest.mark.parametrize("average", ["micro", "macro"])
+def test_many_clusters_share_their_sample(average):
+    rng = np.random.default_rng(0)
+    labels = np.where(rng.random(12_000) < 0.3, 0, rng.zipf(1.1, 12_000) % 2000)
+    X = 3 * rng.standard_normal((2000, 4))[labels] + rng.standard_normal((12_000, 4))
+    options = {"average": average, "sample_weight": rng.random(12_000) * (labels % 9 != 4)}
+    exact = estimate_silhouette(X, labels, tolerance=0, **options)
+    runs = [
+        estimate_silhouette(X, labels, tolerance=0.005, random_state=seed, **options)
+        for seed in range(100)
+    ]
+    assert max(run.n_sampled for run in runs) < 2 * len(exact.cluster_scores)
+    assert np.mean([run.low <= exact.score <= run.high for run in runs]) >= 0.9
+    scores = [run.score for run in runs]
+    assert abs(np.mean(scores) - exact.score) < 3.5 * np.std(scores) / 100**0.5
+    assert runs[0].cluster_scores.keys() == exact.cluster_scores.keys()
 
 
 def test_unsigned_labels_leave_room_for_omitted_rows():

@@ -6,10 +6,9 @@ import numpy as np
 
 from scalek.data import Points
 from scalek.data.drawing import Rows, all_rows, draw
-from scalek.kernels.block import Block, Host
+from scalek.kernels.block import Host
 from scalek.silhouette.estimate import Accuracy, SilhouetteEstimate, estimate
 from scalek.silhouette.exact import Labelled
-from scalek.silhouette.streaming import against_all
 
 _MOST_ROWS, _LEAST_ROWS = 4000, 400
 _CLUSTER_ROWS = 8  # The least for a cluster, so that a rare one shows.
@@ -39,10 +38,7 @@ def bands(data: Labelled, rng: np.random.Generator) -> Bands:
     points, clusters = data.points, data.clusters
     size = int(np.clip(_PAIRS // points.n_rows, _LEAST_ROWS, _MOST_ROWS))
     rows = _some_rows(points, clusters.weights, size, rng)
-    if data.widths_of is None:
-        widths = clusters.widths(against_all(points, clusters, rows), rows.codes, rows.weights).s
-    else:
-        widths = data.widths_of(Block.of_points(rows.points, rows.weights, rows.codes)).s
+    widths = data.scores_of(rows)
     present = np.flatnonzero(clusters.counts)
     labels, shares = points.classes[present].tolist(), clusters.shares("micro")[present]
     by_cluster = [np.sort(widths[rows.codes == code]) for code in present]

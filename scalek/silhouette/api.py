@@ -12,6 +12,7 @@ from scalek.data.grids import FeatureDim
 from scalek.kernels.block import Array, Block, Host, Projection
 from scalek.kernels.devices import beside, to_host
 from scalek.randomness import Seed, generator
+from scalek.silhouette.clusters import AVERAGES
 from scalek.silhouette.estimate import Accuracy, SilhouetteEstimate, estimate, estimate_from
 from scalek.silhouette.exact import METRICS, Labelled
 
@@ -172,7 +173,7 @@ def silhouette_score(
     >>> round(scalek.silhouette_score([[0], [1], [10], [11]], [0, 0, 1, 1]), 4)
     0.8997
     """
-    average = Accuracy(average).average
+    one_of("average", average, AVERAGES)
     size = None if sample_size is None else whole_number("sample_size", sample_size, least=1)
     data = prepare(
         X, labels, metric, sample_weight, ignore_label, backend, scale, missing, feature_dim
@@ -254,7 +255,8 @@ def prepare(
         result_width=8,
     )
     if metric == "precomputed":
-        if (shape := (table.edges[-1], table.n_features))[0] != shape[1]:
+        shape = table.edges[-1], table.n_features
+        if shape[0] != shape[1]:
             raise ValueError(f"a precomputed matrix must be square, but has shape {shape}")
         if scale is not None:
             raise ValueError("scale applies to features, and a precomputed matrix has none")
@@ -265,9 +267,8 @@ def prepare(
 def _decode(codes: Array, classes: Host, masked: bool) -> Array:
     """The labels for float `codes`, in which NaN marks an omitted row."""
     if is_dask_array(codes):
-        return codes.map_blocks(
-            _decode, classes, masked, meta=_decode(codes._meta, classes, masked)
-        )
+        meta = _decode(codes._meta, classes, masked)
+        return codes.map_blocks(_decode, classes, masked, meta=meta)
     on_host = to_host(codes)
     gaps = np.isnan(on_host)
     labels = classes[np.where(gaps, 0, on_host).astype(np.intp)]

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 from array_api_compat import array_namespace
 
-from scalek.data.points import Census
+from scalek.data.points import Census, Points
 from scalek.kernels.block import Array, Host, kernels_for
 from scalek.kernels.devices import beside, look_up
 from scalek.kernels.records import Neighbours
+
+AVERAGES = ("micro", "macro")
 
 
 class Widths(NamedTuple):
@@ -43,9 +45,10 @@ class Clusters:
     @classmethod
     def of(cls, census: Census, metric: str) -> "Clusters":
         moments = census.moments
-        spreads = moments.variances.sum(axis=1)
         if metric == "manhattan":
             spreads = np.sqrt(moments.variances).sum(axis=1) ** 2
+        else:
+            spreads = moments.squares.sum(axis=1) / np.where(moments.counts, moments.weights, 1)
         spreads[moments.counts == 0] = np.inf  # A cluster without weight is nobody's nearest.
         return cls(metric, moments.counts, moments.weights, moments.means, spreads, census.members)
 
@@ -85,7 +88,7 @@ class Clusters:
 
 def score(a: Array, b: Array, accompanied: Array) -> Array:
     """Zero for a row that is alone in its cluster, or at no distance from either cluster."""
-    larger = array_namespace(a).maximum(a, b)
+    larger = (np if isinstance(a, np.ndarray) else array_namespace(a)).maximum(a, b)
     return _ratio(b - a, larger, accompanied & (larger > 0))
 
 
@@ -94,6 +97,11 @@ def _ratio(above: Array, below: Array, defined: Array) -> Array:
         return np.divide(above, below, out=np.zeros(len(above)), where=defined)
     xp = array_namespace(above)
     return xp.where(defined, above / xp.where(defined, below, 1.0), 0.0)
+
+
+def pair_work(points: Points, n_targets: int | None = None) -> int:
+    """The cost, in multiplications, of measuring every row against `n_targets` or all."""
+    return points.n_rows * (n_targets or points.n_rows) * (points.n_features + 8)
 
 
 def require_clusters(score: str, counts: Host, n_rows: int) -> None:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from scalek.data import Points
+from scalek.data.drawing import Rows
 from scalek.kernels.block import Array, Block, Host, sums_by_code
 from scalek.kernels.records import Neighbours
 from scalek.silhouette import closed_form, grouped, precomputed, streaming
@@ -50,10 +51,18 @@ class Labelled:
         uncached, clusters = replace(self.points, parts=self.points.outputs), self.clusters
         points, batches = _all_against_all(uncached, clusters, lazy=uncached.kind.lazy)
         found = points.backend.export(list(_by_block(points, batches)))
-        return (
-            uncached.attach(found),
-            lambda block: clusters.widths(block.attached, block.codes, block.weights),
-        )
+
+        def widths_of(block: Block) -> Widths:
+            return clusters.widths(block.attached, block.codes, block.weights)
+
+        return uncached.attach(found), widths_of
+
+    def scores_of(self, rows: Rows) -> Host:
+        """The exact silhouettes of a few of the rows."""
+        if self.widths_of is not None:
+            return self.widths_of(Block.of_points(rows.points, rows.weights, rows.codes)).s
+        found = streaming.against_all(self.points, self.clusters, rows)
+        return self.clusters.widths(found, rows.codes, rows.weights).s
 
     def cluster_scores(self) -> Host:
         """Each cluster's exact mean silhouette, and its share of rows below zero."""
@@ -84,6 +93,9 @@ def _all_against_all(
 
     Streamed batches are small enough to come here, which spares one graph of all their passes.
     """
+    if streaming.is_small(points, len(clusters)):
+        points = points.postponed() if lazy else points
+        return points, streaming.all_at_once(points, clusters)
     method = grouped if grouped.fits(points) else streaming
     points = points.postponed() if lazy or method is grouped else points
     return points, method.all_against_all(points, clusters)

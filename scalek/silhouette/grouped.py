@@ -22,14 +22,15 @@ from scalek.kernels.devices import beside
 from scalek.kernels.records import Neighbours, Pairing, Shapes
 from scalek.progress import progress
 from scalek.settings import current
-from scalek.silhouette.clusters import Clusters, Scored
-from scalek.silhouette.pruning import candidates, shape
+from scalek.silhouette.clusters import Clusters, Scored, pair_work
+from scalek.silhouette.pruning import candidates, every_cluster, shape
 from scalek.silhouette.streaming import queries_at_once
 
 _LONGEST_STRIP, _LONGEST_SPAN = 4096, 16_384
 _LARGE_CLUSTER = 128
 _MOST_LARGE_CLUSTERS = 1024
 _SHAPED_FEATURES = 6  # With fewer, the plain bounds are as tight.
+_WIDE_FEATURES = 32  # With fewer, the sums of tiny clusters cost more than their distances.
 _PROBES = 48  # Rows of a cluster that show which others it needs.
 _PLANNED_WORK = 3 * 10**8  # With fewer multiplications, planning costs more than it saves.
 
@@ -50,6 +51,7 @@ class _Plan(NamedTuple):
     clusters: Clusters
     edges: Host
     strip: int  # Rows
+    prunes: bool
     shapes: Shapes | None
     partners: dict[int, Host]  # For each large cluster, those that it is mutual with.
 
@@ -65,15 +67,15 @@ def all_against_all(points: Points, clusters: Clusters) -> list[tuple[int, Score
     """Own sums and nearest other clusters of every row, as one batch and its length."""
     backend, edges = points.backend, np.append(0, clusters.members.cumsum())
     sheet = points.share(partial(_sorted_copy, n_clusters=len(clusters)))
-    plan = _Plan(clusters, edges, _strip_length(points, len(clusters)), None, {})
+    strip, prunes = _strip_length(points, len(clusters)), _pruning_pays(points, len(clusters))
+    plan = _Plan(clusters, edges, strip, prunes, shapes=None, partners={})
     large = _large_clusters(points, plan)
     # On a device, threads that share a column would have to wait for each other.
     paired = large[:0] if points.on_device else large
     spans, shapes = _spans(points, plan, paired), _shapes(points, plan, large, sheet)
-    shares = backend.collect(
-        _needs, _probed_groups(points, plan, paired), sheet, plan, shapes, paired
-    )
-    plan = backend.call(_completed, plan, shapes, paired, shares)
+    groups = _probed_groups(points, plan, paired)
+    needs = backend.collect(_needs, groups, sheet, plan, shapes, paired)
+    plan = backend.call(_completed, plan, shapes, paired, needs)
     with progress("Silhouette", points.n_rows) as report:
         empty = backend.call(_Tally.empty, plan)
         tally = backend.tally(
@@ -91,16 +93,14 @@ def _sorted_copy(blocks: list[Block], n_clusters: int) -> Block:
     places[order] = np.arange(len(order))
     weights = None if first.weights is None else np.concatenate([b.weights for b in blocks])[order]
     if isinstance(first.rows, np.ndarray):  # One copy; the array API cannot scatter, and needs two.
-        rows = np.empty(
-            (len(order), first.rows.shape[1]), np.result_type(*{b.rows.dtype for b in blocks})
-        )
-        cuts = np.cumsum([block.n_rows for block in blocks[:-1]], dtype=np.intp)
-        for block, own in zip(blocks, np.split(places, cuts), strict=True):
-            rows[own] = block.rows
+        dtype = np.result_type(*{block.rows.dtype for block in blocks})
+        rows, start = np.empty((len(order), first.rows.shape[1]), dtype), 0
+        for block in blocks:
+            rows[places[start : start + block.n_rows]] = block.rows
+            start += block.n_rows
     else:
-        rows = xp.take(
-            xp.concat([block.rows for block in blocks]), beside(order, first.rows), axis=0
-        )
+        joined = xp.concat([block.rows for block in blocks])
+        rows = xp.take(joined, beside(order, joined), axis=0)
     sheet = Block(rows, first.space, weights, codes[order], portable=first.portable)
     return sheet._replace(attached=places).with_weights_placed()
 
@@ -116,10 +116,16 @@ def _strip_length(points: Points, n_clusters: int) -> int:
     return most if points.on_device else min(most, _LONGEST_STRIP, max(384, points.n_rows // 16))
 
 
+def _pruning_pays(points: Points, n_clusters: int) -> bool:
+    """Not if the bounds, a float64 distance for each cluster, cost about as much as all pairs."""
+    cost = n_clusters * 8 / points.space.dtype.itemsize / points.n_rows
+    return points.on_device or points.n_features < _WIDE_FEATURES or cost < 0.6
+
+
 def _large_clusters(points: Points, plan: _Plan) -> Host:
     """Those that are worth planning for."""
     least = max(_LARGE_CLUSTER, points.n_rows // _MOST_LARGE_CLUSTERS)
-    pays = points.n_rows**2 * (points.n_features + 8) >= _PLANNED_WORK
+    pays = pair_work(points) >= _PLANNED_WORK
     return np.flatnonzero(pays & (np.diff(plan.edges) >= least) & (plan.clusters.counts > 0))
 
 
@@ -160,11 +166,9 @@ def _spans(points: Points, plan: _Plan, paired: Host) -> list[_Span]:
         longest = max(longest, min(n_rows // 48, _LONGEST_SPAN))
     whole, done = [], 0
     for cluster in paired.tolist():
-        whole += [
-            _Span(done, edges[cluster], None),
-            _Span(edges[cluster], edges[cluster + 1], cluster),
-        ]
-        done = edges[cluster + 1]
+        start, stop = edges[cluster : cluster + 2]
+        whole += [_Span(done, start, None), _Span(start, stop, cluster)]
+        done = stop
     return [part for span in [*whole, _Span(done, n_rows, None)] for part in span.cut(longest)]
 
 
@@ -185,8 +189,11 @@ def _score_span(span: _Span, sheet: Block, plan: _Plan) -> tuple[_Span, Neighbou
 
 def _score_strip(strip: _Span, sheet: Block, plan: _Plan) -> tuple[Neighbours, Host]:
     queries, clusters = _queries(sheet, np.arange(strip.start, strip.stop)), plan.clusters
-    needed, starts = candidates(queries, clusters, plan.shapes), plan.edges[:-1].copy()
-    mutual = np.zeros(len(clusters), bool)
+    if plan.prunes:
+        needed = candidates(queries, clusters, plan.shapes)
+    else:
+        needed = every_cluster(queries.n_rows, clusters)
+    starts, mutual = plan.edges[:-1].copy(), np.zeros(len(clusters), bool)
     if strip.cluster is not None:
         partners = plan.partners[strip.cluster]
         needed[:, partners] = mutual[partners] = partners >= strip.cluster

@@ -7,6 +7,7 @@ from scalek.data import Points
 from scalek.kernels.block import Block, Host
 from scalek.kernels.devices import beside, to_host
 from scalek.silhouette.clusters import Clusters, Widths
+from scalek.silhouette.pruning import every_cluster
 
 
 def column_labels(points: Points) -> tuple[Host, Host]:
@@ -20,10 +21,8 @@ def column_labels(points: Points) -> tuple[Host, Host]:
 
 
 def _checked_labels(block: Block) -> tuple[Host, Host, Host]:
-    rows = block.input_rows
-    diagonal = array_namespace(block.rows).take_along_axis(
-        block.rows, beside(rows[:, None], block.rows), axis=1
-    )
+    xp, rows = array_namespace(block.rows), block.input_rows
+    diagonal = xp.take_along_axis(block.rows, beside(rows[:, None], block.rows), axis=1)
     nonzero = np.flatnonzero(to_host(diagonal) > 100 * np.finfo(block.space.dtype).eps)
     if len(nonzero):
         raise ValueError(
@@ -34,8 +33,5 @@ def _checked_labels(block: Block) -> tuple[Host, Host, Host]:
 
 def widths(block: Block, clusters: Clusters, codes: Host, weights: Host) -> Widths:
     sums = block.kernels.column_sums(block, codes, weights, len(clusters))
-    return clusters.widths(
-        clusters.reduce_sums(sums, np.ones(sums.shape, bool), block.codes),
-        block.codes,
-        block.weights,
-    )
+    found = clusters.reduce_sums(sums, every_cluster(block.n_rows, clusters), block.codes)
+    return clusters.widths(found, block.codes, block.weights)

@@ -19,6 +19,11 @@ def candidates(queries: Block, clusters: Clusters, shapes: Shapes | None = None)
     return queries.kernels.needed(queries, means, spreads, clusters.manhattan, shapes)
 
 
+def every_cluster(n_rows: int, clusters: Clusters) -> Host:
+    """`candidates` without pruning, in the column order that the CPU kernels read."""
+    return np.ones((n_rows, len(clusters)), bool, order="F")
+
+
 def shape(cluster: int, block: Block, edges: Host, clusters: Clusters) -> Shapes:
     """Of one cluster of a block that is sorted by cluster."""
     rows, unit = range(*edges[cluster : cluster + 2]), math.sqrt(clusters.spreads[cluster])
@@ -53,6 +58,5 @@ def _eigenvalue_bound(matrix: Host, n_squarings: int) -> float:
     norm = float(np.sqrt(np.einsum("ij,ij->i", matrix, matrix).sum()))
     if n_squarings == 0 or norm < 1e-3:
         return norm
-    return norm * math.sqrt(
-        _eigenvalue_bound(_mirrored(lower_gram(matrix / norm)), n_squarings - 1)
-    )
+    square = _mirrored(lower_gram(matrix / norm))
+    return norm * math.sqrt(_eigenvalue_bound(square, n_squarings - 1))

@@ -1,7 +1,8 @@
 """Score some rows against all rows, one block at a time. Nothing large is ever held."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from scalek.kernels.devices import to_host
 from scalek.kernels.records import Neighbours, Pairing
 from scalek.progress import progress
 from scalek.settings import current
-from scalek.silhouette.clusters import Clusters, Scored
-from scalek.silhouette.pruning import candidates
+from scalek.silhouette.clusters import Clusters, Scored, pair_work
+from scalek.silhouette.pruning import candidates, every_cluster
 
 _TASK_WORK = 4 * 10**10  # Multiplications: a task ends soon enough to answer Ctrl-C.
 _DEVICE_TASK_WORK = 4 * 10**12
 _TABLE_BYTES, _DEVICE_TABLE_BYTES = 32 * 2**20, 512 * 2**20
+_SMALL_WORK = 5 * 10**7  # Multiplications that take less time than sorting and pruning would.
 _WAITING_TASKS = 1024  # Beyond this many in a lazy result, batches grow as memory allows.
 
 
@@ -64,6 +66,26 @@ def all_against_all(points: Points, clusters: Clusters) -> Iterator[tuple[int, S
             report(length)
 
 
+def is_small(points: Points, n_clusters: int) -> bool:
+    """Whether `all_at_once` is the quickest way."""
+    n_rows = points.n_rows
+    n_targets = n_rows + 16 * n_clusters  # Finishing a cluster's sum costs as much as some rows.
+    if points.on_device or pair_work(points, n_targets) > _SMALL_WORK:
+        return False
+    return n_rows <= queries_at_once(points, n_clusters, n_rows)
+
+
+def all_at_once(points: Points, clusters: Clusters) -> list[tuple[int, Scored]]:
+    """`all_against_all` in one task, which measures every pair."""
+    return [(points.n_rows, points.share(partial(_every_pair, clusters=clusters)))]
+
+
+def _every_pair(blocks: list[Block], clusters: Clusters) -> Scored:
+    rows = Rows.join([take_rows(block, np.arange(block.n_rows)) for block in blocks])
+    queries = _Queries(rows, every_cluster(len(rows.ids), clusters), clusters.manhattan)
+    return _scored(queries, reduce(add, [_sums(block, queries) for block in blocks]), clusters)
+
+
 def _batches(sizes: list[int], longest: int) -> Iterator[dict[int, range]]:
     """Rows by block: whole blocks, or part of one. Mixing the two makes Dask hold blocks."""
     wanted: dict[int, range] = {}
@@ -100,11 +122,8 @@ def _one_pass(points: Points, clusters: Clusters, parts: list[Rows]) -> Scored:
 
 def _queries(parts: list[Rows], clusters: Clusters) -> _Queries:
     rows = Rows.join(parts)
-    return _Queries(
-        rows,
-        candidates(Block.of_points(rows.points, None, rows.codes), clusters),
-        clusters.manhattan,
-    )
+    needed = candidates(Block.of_points(rows.points, None, rows.codes), clusters)
+    return _Queries(rows, needed, clusters.manhattan)
 
 
 def _sums(block: Block, queries: _Queries) -> Host:
