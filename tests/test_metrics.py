@@ -85,6 +85,19 @@ def test_dispersion_equals_scikit_learns(put, name):
     )
 
 
+def test_davies_bouldin_of_many_clusters():
+    X, labels = mixture(900, 7, 300, spread=1)
+    expected = sklearn.metrics.davies_bouldin_score(X, labels)
+    assert metrics.davies_bouldin_score(X, labels) == approx(expected)
+
+
+def test_mutual_information_of_a_table_with_eps():
+    true, pred = [0, 0, 1, 1, 2], [0, 0, 1, 2, 2]
+    table = metrics.contingency_matrix(true, pred, eps=1e-10)
+    expected = sklearn.metrics.mutual_info_score(true, pred)
+    assert metrics.mutual_info_score(None, None, contingency=table) == approx(expected)
+
+
 def test_weighted_dispersion(put):
     (X, labels), weights = mixture(300, 3, 4), np.arange(300) % 3
     copies = X.repeat(weights, axis=0), labels.repeat(weights)

@@ -82,7 +82,8 @@ def mutual_info_score(
         return _table(labels_true, labels_pred, ignore_label).mutual_info()
     from scipy.sparse import coo_array
 
-    cells = coo_array(contingency)
+    cells = coo_array(contingency).astype(np.int64)  # Whole counts, as in scikit-learn.
+    cells.eliminate_zeros()
     true, pred = map(Labels, map(np.arange, cells.shape), cells.coords)
     return Contingency.count(true, pred, cells.data).mutual_info()
 

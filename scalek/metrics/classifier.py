@@ -66,12 +66,14 @@ def classifier_accuracy(
         )
     shuffled = rng.permutation(len(rows.ids))
     held_out, training = map(rows.select, np.split(shuffled, [len(shuffled) // 4]))
-    model = KNeighborsClassifier() if classifier is None else clone(classifier)
-    unseeded = [
-        name
-        for name, value in model.get_params().items()
-        if name.endswith("random_state") and value is None
-    ]
-    model.set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
+    model = KNeighborsClassifier() if classifier is None else _seeded(clone(classifier), rng)
     predicted = model.fit(training.points, training.codes).predict(held_out.points)
     return float((predicted == held_out.codes).mean())
+
+
+def _seeded(model: Any, rng: np.random.Generator) -> Any:
+    """The model, with a seed wherever it or one of its parts has none."""
+    unset = [name for name, value in model.get_params().items() if value is None]
+    unseeded = [name for name in unset if name.endswith("random_state")]
+    model.set_params(**dict.fromkeys(unseeded, int(rng.integers(2**31))))
+    return model

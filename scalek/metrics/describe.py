@@ -47,7 +47,7 @@ def describe_clusters(
     values = np.stack([moments.means, np.sqrt(moments.variances)], axis=2).reshape(len(present), -1)
     columns = [f"{name}_{part}" for name in points.feature_names for part in ("mean", "std")]
     index = pd.Index(points.classes[present], name="cluster")
-    table = pd.DataFrame(values[present], index, columns)
+    table = pd.DataFrame(values[present], index, columns, copy=False)
     table.insert(0, "size", moments.counts[present])
     table.insert(1, "share", moments.weights[present] / moments.weights.sum())
     return table

@@ -1,19 +1,22 @@
 """Scores from how rows spread around their clusters' means."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 
+from scalek.backends.threads import Threads
 from scalek.data import Points, open_table, survey
 from scalek.data.grids import FeatureDim
 from scalek.kernels.block import Block, Host
 from scalek.kernels.devices import beside
 from scalek.kernels.records import Moments
+from scalek.settings import current
 from scalek.silhouette.clusters import require_clusters
 
-_TABLE_CELLS = 2**20
+_TABLE_CELLS, _MEANS_AT_ONCE = 2**20, 128
 
 
 def sse(
@@ -128,10 +131,8 @@ def calinski_harabasz(moments: Moments) -> float:
     n_rows, n_clusters = int(moments.counts.sum()), int(np.count_nonzero(moments.counts))
     offsets = moments.means - moments.means[moments.weights.argmax()]
     offsets -= np.einsum("i,ij->j", moments.weights, offsets) / moments.weights.sum()
-    between, within = (
-        float(np.einsum("i,ij,ij", moments.weights, offsets, offsets)),
-        float(moments.squares.sum()),
-    )
+    between = float(np.einsum("i,ij,ij", moments.weights, offsets, offsets))
+    within = float(moments.squares.sum())
     if within == 0:
         return math.inf if between > 0 else math.nan
     return between / within * (n_rows - n_clusters) / (n_clusters - 1)
@@ -145,12 +146,21 @@ def davies_bouldin(points: Points, moments: Moments) -> float:
         return block.cluster_totals([array_namespace(errors).sqrt(errors)], len(all_means))[0]
 
     radii, means = points.total(task)[present] / moments.weights[present], all_means[present]
-    step, total = max(1, _TABLE_CELLS // len(means)), 0.0
-    for start in range(0, len(means), step):
-        block = Block.of_points(means[start : start + step])
-        apart = block.kernels.distances(block, means, "euclidean")
-        apart[apart == 0] = (
-            np.inf
-        )  # A cluster and itself, or as in scikit-learn one with the same mean.
-        total += ((radii[start : start + step, None] + radii) / apart).max(axis=1).sum()
-    return float(total / len(means))
+    step = max(1, min(_MEANS_AT_ONCE, _TABLE_CELLS // len(means)))
+    parts = [slice(start, start + step) for start in range(0, len(means), step)]
+    overlaps = partial(_worst_overlaps, means=means, radii=radii)
+    worst = Threads(current().n_threads).fold(overlaps, parts, lambda a, b: np.maximum(a, b))
+    return float(worst.sum() / len(means))
+
+
+def _worst_overlaps(part: slice, means: Host, radii: Host) -> Host:
+    """For every cluster, from the pairs of one in `part` with one in it or after it."""
+    rest = slice(part.start, None)
+    block = Block.of_points(means[rest])
+    apart = block.kernels.distances(block, means[part], "euclidean")
+    apart[apart == 0] = np.inf  # A cluster and itself, or as in scikit-learn two with one mean.
+    overlaps = np.divide(radii[rest, None] + radii[part], apart, out=apart)
+    worst = np.zeros(len(means))
+    worst[rest] = overlaps.max(axis=1)
+    worst[part] = overlaps.max(axis=0)
+    return worst
