@@ -1,5 +1,6 @@
 """`choose_k`: fit a range of k on shared passes, score each, and pick one."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -22,7 +23,7 @@ from scalek.progress import progress
 from scalek.randomness import Seed, generator
 from scalek.selection import gap, reading
 from scalek.selection.elbow import find_elbow
-from scalek.selection.scoring import rescore_silhouette, score_fit
+from scalek.selection.scoring import Row, rescore_silhouette, score_fit
 from scalek.selection.sweep import Sweep
 
 T = TypeVar("T")
@@ -93,23 +94,22 @@ def choose_k(
     widest = KMeans(ks[-1], **settings)
     recipe = widest._recipe()
     if recipe.given_centers is not None and len(ks) > 1:
-        raise ValueError(
-            "init must be a name or a callable, because one array cannot start every k"
-        )
+        raise ValueError("init must be a name or a callable: one array cannot start every k")
     points = widest._survey(X, sample_weight, pilot=True, truth=truth)
 
     fits = _fit_all(points, recipe, ks, rng)
     rows, tied = _score_all(points, fits, criterion, tolerance, rng, truth is not None)
     models = {k: _model(KMeans(k, **settings), points, fit) for k, fit in fits.items()}
-    records = [{"inertia": models[k].inertia_} | rows[k] for k in ks]
-    table = pd.DataFrame(records, pd.Index(ks, name="k"))
-    choices = _choices(table, points, fits, criterion)
+    rows = {k: {"inertia": models[k].inertia_} | rows[k] for k in ks}
+    columns = {name: np.array([row[name] for row in rows.values()]) for name in rows[ks[0]]}
+    choices = _choices(rows, points, fits, criterion)
     if criterion == "gap":
-        table["gap"], table["gap_error"] = measured = gap.gaps(points, ks, rng)
+        columns["gap"], columns["gap_error"] = measured = gap.gaps(points, ks, rng)
         choices["gap"] = gap.first_sufficient(ks, *measured)
+    table = pd.DataFrame(columns, pd.Index(np.array(ks, np.int64), name="k"))
     best = choices[criterion]
     tied = tied or ([] if best is None else [best])
-    notes = reading.notes(table, criterion, choices, tied)
+    notes = reading.notes(rows, criterion, choices, tied)
     sizes = points.n_rows, points.n_omitted
     return Sweep(table, criterion, best, tied, choices["elbow"], models, notes, *sizes)
 
@@ -147,13 +147,8 @@ def _fit_all(
     sample = recipe.sample(points, rng)
 
     def fit(points: Points, k: int, rng: np.random.Generator) -> Fit:
-        found = best_fit(
-            points,
-            replace(recipe, n_clusters=k, diligence=_DILIGENCE),
-            rng,
-            sample,
-            n_sharing=len(ks),
-        )
+        own = replace(recipe, n_clusters=k, diligence=_DILIGENCE)
+        found = best_fit(points, own, rng, sample, n_sharing=len(ks))
         return _without_labels(points, found)
 
     jobs = {k: partial(fit, k=k, rng=own) for k, own in zip(ks, rng.spawn(len(ks)), strict=True)}
@@ -173,7 +168,7 @@ def _score_all(
     tolerance: float,
     rng: np.random.Generator,
     has_truth: bool,
-) -> tuple[dict[int, dict[str, float]], list[int]]:
+) -> tuple[dict[int, Row], list[int]]:
     """The table's rows, and where the silhouette decides, the values of k that tie."""
     jobs = {
         k: partial(score_fit, fit=fit, tolerance=tolerance, rng=own, has_truth=has_truth)
@@ -201,31 +196,32 @@ def _model(model: KMeans, points: Points, fit: Fit) -> KMeans:
     return model._adopt(points, fit, partial(uncached.per_row, fit.labels_of, np.int32, "cluster"))
 
 
-def _contenders(rows: dict[int, dict[str, float]]) -> list[int]:
+def _contenders(rows: dict[int, Row]) -> list[int]:
     """Each k whose interval reaches that of the highest silhouette."""
-    scored = [row for row in rows.values() if not np.isnan(row["silhouette"])]
+    scored = [row for row in rows.values() if not math.isnan(row["silhouette"])]
     bar = max(scored, key=lambda row: row["silhouette"])["silhouette_low"] if scored else np.inf
     return [k for k, row in rows.items() if row["silhouette_high"] >= bar]
 
 
 def _choices(
-    table: pd.DataFrame, points: Points, fits: dict[int, Fit], criterion: str
+    rows: dict[int, Row], points: Points, fits: dict[int, Fit], criterion: str
 ) -> dict[str, int | None]:
     """The k that each criterion picks."""
 
-    def highest(scores: pd.Series) -> int | None:
-        return int(scores.idxmax()) if scores.notna().any() else None
+    def best(name: str, pick: Callable[..., int | None] = max) -> int | None:
+        scored = [k for k, row in rows.items() if not math.isnan(row[name])]
+        return pick(scored, key=lambda k: rows[k][name], default=None)
 
     sse = {k: fit.sse for k, fit in fits.items()}
     if not points.space.projection:  # The SSE of one cluster is known, and anchors the curve.
         sse = {1: float(points.summary.squares.sum())} | sse
     choices = {
-        "silhouette": highest(table["silhouette"]),
+        "silhouette": best("silhouette"),
         "elbow": find_elbow(sse),
-        "calinski_harabasz": highest(table["calinski_harabasz"]),
-        "davies_bouldin": highest(-table["davies_bouldin"]),
+        "calinski_harabasz": best("calinski_harabasz"),
+        "davies_bouldin": best("davies_bouldin", min),
     }
-    if "adjusted_rand" in table:
-        agreement = criterion if criterion in SCORES else "adjusted_rand"
-        choices[agreement] = highest(table[agreement])
+    agreement = criterion if criterion in SCORES else "adjusted_rand"
+    if all(agreement in row for row in rows.values()):
+        choices[agreement] = best(agreement)
     return choices

@@ -1,8 +1,9 @@
 """Say in plain words what a sweep found."""
 
+import math
 from collections.abc import Iterable
 
-import pandas as pd
+from scalek.selection.scoring import Row
 
 # Kaufman and Rousseeuw's reading of the mean silhouette.
 _STRUCTURE = [(0.7, "strong"), (0.5, "reasonable"), (0.25, "weak")]
@@ -39,7 +40,7 @@ def read_silhouette(score: float, negative_share: float) -> str:
 
 
 def notes(
-    table: pd.DataFrame, criterion: str, choices: dict[str, int | None], tied: list[int]
+    rows: dict[int, Row], criterion: str, choices: dict[str, int | None], tied: list[int]
 ) -> list[str]:
     """The recommendation, then whatever qualifies it."""
     best = choices[criterion]
@@ -47,11 +48,11 @@ def notes(
         found = [f"No k is best by {title(criterion)}."]
     else:
         found = [f"The best k is {best}, by {title(criterion)}."]
-        if pd.notna(score := table["silhouette"][best]):
-            found.append(read_silhouette(score, table["negative_share"][best]))
+        if not math.isnan(score := rows[best]["silhouette"]):
+            found.append(read_silhouette(score, rows[best]["negative_share"]))
         if rivals := [str(k) for k in tied if k != best]:
             found.append(f"The intervals cannot tell k = {best} from k = {_listed(rivals)}.")
-        found += _at_the_edge(best, table.index, criterion)
+        found += _at_the_edge(best, list(rows), criterion)
     if choices["elbow"] is None:
         found.append("The SSE has no clear elbow.")
     others = [f"{k} by {title(name)}" for name, k in choices.items() if k is not None and k != best]
@@ -60,15 +61,14 @@ def notes(
     return found
 
 
-def _at_the_edge(best: int, ks: pd.Index, criterion: str) -> list[str]:
+def _at_the_edge(best: int, ks: list[int], criterion: str) -> list[str]:
     if len(ks) == 1:
         return [f"Only k = {best} was tried."]
     if best == ks[-1]:
         return [f"{best} is the largest k tried, so a larger one may be better."]
     if best == 2 and criterion in _NEED_TWO:
-        return [
-            "2 is at the edge of the range: only criterion 'gap' can test for a single cluster."
-        ]
+        hint = "only criterion 'gap' can test for a single cluster"
+        return [f"2 is at the edge of the range: {hint}."]
     if best == ks[0] > 1:
         return [f"{best} is the smallest k tried, so a smaller one may be better."]
     return []
