@@ -52,10 +52,10 @@ def _factorize(labels: Any) -> Labels:
         if max(-low, high) < 2**20:
             codes = np.subtract(labels, low, dtype=np.int32, casting="unsafe")
             present = np.bincount(codes) > 0
-            classes = (np.flatnonzero(present) + low).astype(labels.dtype)
-            return Labels(
-                classes, codes if present.all() else _renumber(codes, present.cumsum() - 1)
-            )
+            classes = (present.nonzero()[0] + low).astype(labels.dtype)
+            if len(classes) < len(present):
+                codes = _renumber(codes, present.cumsum() - 1)
+            return Labels(classes, codes)
     import pandas as pd
 
     codes, classes = pd.factorize(labels, sort=True)

@@ -51,16 +51,9 @@ def sweep(sweep: Sweep, ax: Axes | None = None) -> Axes:
     ax = scores(sweep, ax)
     twin = ax.twinx()
     _draw_sse(sweep, twin)
-    left, right = ax.get_legend_handles_labels(), twin.get_legend_handles_labels()
-    ax.legend(
-        left[0] + right[0],
-        left[1] + right[1],
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=4,
-        frameon=False,
-        columnspacing=1,
-    )
+    handles = ax.get_legend_handles_labels()[0] + twin.get_legend_handles_labels()[0]
+    above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1)}
+    ax.legend(handles=handles, ncols=4, frameon=False, columnspacing=1, **above)
     return ax
 
 

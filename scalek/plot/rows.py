@@ -71,7 +71,7 @@ def clusters(
     """
     options.pop("metric", None)
     scale, weights = options.pop("scale", None), options.pop("sample_weight", None)
-    points = survey(open_table(X, labels, weights=weights, **options), scale)
+    points = survey(open_table(X, labels, weights=weights, **options), scale, by_cluster=True)
     view = views.scatter(points, generator(random_state))
     found: Axes = axes(ax)
     size = float(np.clip(6000 / len(view.points), 4, 24))
@@ -152,7 +152,8 @@ def label_map(labels: Any, ax: Axes | None = None) -> Axes:
     *others, y, x = labels.dims
     thinned = {dim: slice(None, None, math.ceil(labels.sizes[dim] / _MAP_PIXELS)) for dim in (y, x)}
     image = labels.isel(dict.fromkeys(others, 0) | thinned)
-    values = np.ma.masked_where(~((shown := image.to_numpy()) >= 0), shown)
+    shown = image.to_numpy()
+    values = np.ma.masked_where(~(shown >= 0), shown)  # Omitted cells hold -1 or NaN.
     count = int(values.filled(0).max()) + 1
     found: Axes = axes(ax, size=(7.5, 5))
     colours = ListedColormap([_shade(position) for position in range(count)])

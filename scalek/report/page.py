@@ -55,9 +55,8 @@ def write_report(
         f"<title>{escape(title)}</title>"
         f"<style>{files(__package__).joinpath('style.css').read_text()}</style>"
     )
-    page = "\n".join(
-        ['<!doctype html><html lang="en">', f"<head>{head}</head><body>", *parts, "</body></html>"]
-    )
+    opening = f'<!doctype html><html lang="en">\n<head>{head}</head><body>'
+    page = "\n".join([opening, *parts, "</body></html>"])
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8", errors="replace")
 
