@@ -7,8 +7,7 @@ import numpy as np
 
 from scalek.kernels.block import Host
 from scalek.kernels.cpu.jit import helper, kernel
-from scalek.kernels.cpu.simd import lanes_of, load_like, minimum, scratch, store, where
-from scalek.kernels.cpu.staging import Source, buffers_for, pack_from
+from scalek.kernels.cpu.simd import lanes_of, load_like, minimum, scratch, store, store_bytes, where
 from scalek.kernels.cpu.tiles import (
     WIDE_PANELS,
     WIDE_ROWS,
@@ -22,43 +21,36 @@ from scalek.kernels.records import SHAPE_ROUNDING
 
 @kernel
 def by_jensen(
-    source: Source, codes: Host, means: Host, reach: Host, manhattan: bool, shaped: Host
+    panels: Host, codes: Host, means: Host, reach: Host, manhattan: bool, shaped: Host
 ) -> tuple[Host, Host, Host]:
     """Mark the clusters within each row's *ceiling*: its least upper bound on another cluster.
 
-    Returns the marks, the ceilings, and the lower bounds on the `shaped` clusters.
+    The rows fill whole wide tiles. Returns the marks, the ceilings, and the lower bounds on the
+    `shaped` clusters.
     """
-    buffers, lanes, n_rows = buffers_for(source), lanes_of(means), source.n_rows
-    width = WIDE_PANELS * lanes
-    needed, ceilings = scratch(np.uint8, (len(means), n_rows)), scratch(means, n_rows + width)
-    lower, kept = scratch(means, (len(means), width)), scratch(means, (len(shaped), n_rows + width))
-    own = scratch(means, width)
-    for start in range(0, n_rows, len(buffers.rows)):
-        for offset in range(0, pack_from(source, start, buffers), width):
-            row = start + offset
-            count = np.uintp(width if row + width < n_rows else n_rows - row)
-            for r in range(count):
-                own[r] = codes[row + r]
-            ceiling = wide_splat(means, np.inf)
-            code = load_like(ceiling, own, 0)
-            for first in range(0, len(means), WIDE_ROWS):
-                picks = wide_range(first, len(means))
-                if manhattan:
-                    tile = wide_manhattan(means, picks, buffers.panels, offset // lanes)
-                else:
-                    tile = wide_squares(means, picks, buffers.panels, offset // lanes)
-                for c in range(WIDE_ROWS):
-                    is_own = code == picks[c]
-                    store(lower, (picks[c], 0), where(is_own, 0, tile[c]))
-                    upper = tile[c] + reach[np.uintp(picks[c])]
-                    ceiling = minimum(where(is_own, np.inf, upper), ceiling)
-            store(ceilings, row, ceiling)
-            for cluster in range(np.uintp(len(means))):
-                for r in range(count):
-                    at = np.uintp(row) + r
-                    needed[cluster, at] = lower[cluster, r] <= ceilings[at]
-            for i in range(len(shaped)):
-                store(kept, (i, row), load_like(ceiling, lower, (shaped[i], 0)))
+    n_clusters, n_rows, lanes = len(means), len(codes), lanes_of(means)
+    needed, ceilings = scratch(np.uint8, (n_clusters, n_rows)), scratch(means, n_rows)
+    lower = scratch(means, (n_clusters, WIDE_PANELS * lanes))
+    kept, zeros = scratch(means, (len(shaped), n_rows)), wide_splat(means, 0)
+    for row in range(0, n_rows, WIDE_PANELS * lanes):
+        code, ceiling = load_like(zeros, codes, row), wide_splat(means, np.inf)
+        for first in range(0, n_clusters, WIDE_ROWS):
+            picks = wide_range(first, n_clusters)
+            if manhattan:
+                tile = wide_manhattan(means, picks, panels, row // lanes)
+            else:
+                tile = wide_squares(means, picks, panels, row // lanes)
+            for c in range(WIDE_ROWS):
+                cluster, bound = picks[c], tile[c]
+                is_own = code == cluster
+                store(lower, (cluster, 0), where(is_own, 0, bound))
+                ceiling = minimum(where(is_own, np.inf, bound + reach[cluster]), ceiling)
+        store(ceilings, row, ceiling)
+        for cluster in range(n_clusters):
+            beyond = load_like(zeros, lower, (cluster, 0)) > ceiling
+            store_bytes(needed, (cluster, row), where(beyond, zeros, 1))
+        for i in range(len(shaped)):
+            store(kept, (i, row), load_like(zeros, lower, (shaped[i], 0)))
     return needed, ceilings, kept
 
 
@@ -86,17 +78,17 @@ def by_holder(
 @kernel
 def least_means(sums: Host, weights: Host, wanted: Host, codes: Host) -> tuple[Host, Host, Host]:
     """Each row's own sum, its least ``sums / weights`` of a wanted other cluster, and which."""
-    own, least = scratch(sums, len(codes)), scratch(sums, len(codes))
-    nearest = scratch(np.intp, len(codes))
-    for row in range(np.uintp(len(codes))):
+    n_rows = np.uintp(len(codes))
+    own, least, nearest = scratch(sums, n_rows), scratch(sums, n_rows), scratch(np.intp, n_rows)
+    for row in range(n_rows):
         own[row], least[row] = sums[codes[row], row], np.inf
-    for c in range(np.uintp(len(weights))):
-        if weights[c] > 0 and is_needed(wanted, c):
-            for row in range(np.uintp(len(codes))):
-                mean = sums[c, row] / weights[c]
-                better = wanted[c, row] & (c != np.uintp(codes[row])) & (mean < least[row])
-                least[row] = mean if better else least[row]
-                nearest[row] = np.intp(c) if better else nearest[row]
+    for c in range(len(weights)):
+        if weights[c] == 0 or not is_needed(wanted, c):
+            continue
+        for row in range(n_rows):
+            mean = sums[c, row] / weights[c]
+            if wanted[c, row] and c != codes[row] and mean < least[row]:
+                least[row], nearest[row] = mean, c
     return own, least, nearest
 
 
