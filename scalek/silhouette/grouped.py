@@ -117,9 +117,11 @@ def _strip_length(points: Points, n_clusters: int) -> int:
 
 
 def _pruning_pays(points: Points, n_clusters: int) -> bool:
-    """Not if the bounds, a float64 distance for each cluster, cost about as much as all pairs."""
-    cost = n_clusters * 8 / points.space.dtype.itemsize / points.n_rows
-    return points.on_device or points.n_features < _WIDE_FEATURES or cost < 0.6
+    """A row needs both of two clusters, and very many cost as much to bound as to measure."""
+    if points.on_device:
+        return True
+    cost = n_clusters * 8 / points.space.dtype.itemsize / points.n_rows  # Bounds are in float64.
+    return n_clusters > 2 and (points.n_features < _WIDE_FEATURES or cost < 0.6)
 
 
 def _large_clusters(points: Points, plan: _Plan) -> Host:

@@ -21,25 +21,32 @@ from scalek.kernels.records import SHAPE_ROUNDING
 
 @kernel
 def by_jensen(
-    panels: Host, codes: Host, means: Host, reach: Host, manhattan: bool, shaped: Host
+    points: Host, codes: Host, means: Host, reach: Host, manhattan: bool, shaped: Host
 ) -> tuple[Host, Host, Host]:
     """Mark the clusters within each row's *ceiling*: its least upper bound on another cluster.
 
-    The rows fill whole wide tiles. Returns the marks, the ceilings, and the lower bounds on the
-    `shaped` clusters.
+    Returns the marks, the ceilings, and the lower bounds on the `shaped` clusters. Each has room
+    for a last tile that is not full.
     """
-    n_clusters, n_rows, lanes = len(means), len(codes), lanes_of(means)
-    needed, ceilings = scratch(np.uint8, (n_clusters, n_rows)), scratch(means, n_rows)
-    lower = scratch(means, (n_clusters, WIDE_PANELS * lanes))
-    kept, zeros = scratch(means, (len(shaped), n_rows)), wide_splat(means, 0)
-    for row in range(0, n_rows, WIDE_PANELS * lanes):
-        code, ceiling = load_like(zeros, codes, row), wide_splat(means, np.inf)
+    (n_rows, n_features), n_clusters, lanes = points.shape, len(means), lanes_of(means)
+    width = WIDE_PANELS * lanes
+    room = n_rows + width
+    needed, ceilings = scratch(np.uint8, (n_clusters, room)), scratch(means, room)
+    lower, kept = scratch(means, (n_clusters, width)), scratch(means, (len(shaped), room))
+    panels, own = scratch(means, (WIDE_PANELS, n_features, lanes)), scratch(means, width)
+    zeros = wide_splat(means, 0)
+    for row in range(0, n_rows, width):
+        for r in range(width if row + width < n_rows else n_rows - row):
+            own[r] = codes[row + r]
+            for j in range(np.uintp(n_features)):
+                panels[r // lanes, j, r % lanes] = points[row + r, j]
+        code, ceiling = load_like(zeros, own, 0), wide_splat(means, np.inf)
         for first in range(0, n_clusters, WIDE_ROWS):
             picks = wide_range(first, n_clusters)
             if manhattan:
-                tile = wide_manhattan(means, picks, panels, row // lanes)
+                tile = wide_manhattan(means, picks, panels, 0)
             else:
-                tile = wide_squares(means, picks, panels, row // lanes)
+                tile = wide_squares(means, picks, panels, 0)
             for c in range(WIDE_ROWS):
                 cluster, bound = picks[c], tile[c]
                 is_own = code == cluster

@@ -5,14 +5,11 @@ import numpy as np
 from scalek.kernels.block import Block, Host
 from scalek.kernels.cpu import candidates
 from scalek.kernels.cpu.host import lower_gram, products
-from scalek.kernels.cpu.simd import VECTOR_BYTES
-from scalek.kernels.cpu.staging import panels_of, take
-from scalek.kernels.cpu.tiles import WIDE_PANELS
+from scalek.kernels.cpu.staging import take
 from scalek.kernels.records import Neighbours, Shapes
 
 _CHUNK_ROWS = 512
 _CHUNK_ELEMENTS = 2**17
-_TILE_ROWS = WIDE_PANELS * VECTOR_BYTES // 8  # In float64.
 _NONE_SHAPED = np.empty(0, np.intp)
 
 
@@ -21,23 +18,21 @@ def needed(
 ) -> Host:
     reach = np.sqrt(spreads) if manhattan else spreads
     shaped = _NONE_SHAPED if shapes is None else shapes.clusters
-    length = block.n_rows + -block.n_rows % _TILE_ROWS
-    points, codes = np.zeros((length, means.shape[1])), np.zeros(length, np.int32)
-    points[: block.n_rows], codes[: block.n_rows] = block.rows, block.codes
-    panels, means = panels_of(points, points.dtype), np.ascontiguousarray(means)
-    marks, ceilings, lower = candidates.by_jensen(panels, codes, means, reach, manhattan, shaped)
+    points, means = np.ascontiguousarray(block.rows), np.ascontiguousarray(means)
+    codes = block.codes
+    marks, ceilings, lower = candidates.by_jensen(points, codes, means, reach, manhattan, shaped)
     wanted = marks[:, : block.n_rows].astype(bool)
     if shapes is None:
         return wanted.T
     in_doubt = wanted[shaped].any(axis=1)
     shaped, fourth, eigenvalue, vectors = (values[in_doubt] for values in shapes)
-    origin = points[0]  # Nearby, so little cancels.
+    origin = points[0].astype(np.float64)  # Nearby, so little cancels.
     vectors = vectors / np.sqrt(spreads[shaped])[:, None, None]
-    along = products(block.rows - origin, vectors.reshape(-1, len(origin)))
+    along = products(points - origin, vectors.reshape(-1, len(origin)))
     along = np.ascontiguousarray(along.reshape(block.n_rows, len(shaped), 2))
     of_means = np.einsum("cvj,cj->cv", vectors, means[shaped] - origin)
     terms = np.column_stack([spreads[shaped], fourth, eigenvalue, of_means])
-    candidates.by_holder(lower[in_doubt], along, shaped, terms, block.codes, ceilings, wanted)
+    candidates.by_holder(lower[in_doubt], along, shaped, terms, codes, ceilings, wanted)
     return wanted.T
 
 
