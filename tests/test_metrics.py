@@ -133,3 +133,11 @@ def test_describe_clusters():
     assert (table["size"].tolist(), table["share"].sum()) == ([200] * 3, approx(1))
     assert table[["size_mean", "y_mean"]].to_numpy() == approx(grouped.mean().to_numpy())
     assert table[["size_std", "y_std"]].to_numpy() == approx(grouped.std(ddof=0).to_numpy())
+
+
+@pytest.mark.parametrize("rare", [1, 2, 3])
+def test_a_label_of_one_row_among_many_counts(rare):
+    labels = np.arange(100_000) % 2 * 4
+    labels[50_001] = rare
+    table = scalek.metrics.contingency_matrix(labels, labels)
+    assert table.diagonal().tolist() == [50_000, 1, 49_999]

@@ -11,7 +11,7 @@ from scalek import KMeans
 from scalek.data import open_table, survey
 from scalek.kmeans import assigning
 from scalek.kmeans.coreset import coreset
-from tests.naive import mixture
+from tests.naive import mixture, same_partition
 
 
 def best_grouping(X, groups, k):
@@ -38,6 +38,16 @@ def test_outliers_of_every_magnitude_leave_the_rest_its_clusters(n):
         X[9:][groups[9:] == g].var(axis=0).sum() * (groups[9:] == g).sum() for g in range(3)
     )
     assert KMeans(12, random_state=0).fit(X).inertia_ == approx(within)
+
+
+@pytest.mark.parametrize(("k", "offset"), [(2, 30), (9, 0), (16, 0), (30, 0)])
+def test_five_rows_amid_clusters_that_are_far_apart_get_a_centre(k, offset):
+    rng = np.random.default_rng(0)
+    means, groups = rng.uniform(-300, 300, (k, 20)), rng.integers(k - 1, size=100_000)
+    means[-1], groups[777:782] = means[:-1].mean(axis=0) + offset, k - 1
+    X = (means[groups] + rng.standard_normal((len(groups), 20))).astype("f4")
+    for seed in range(8):
+        assert same_partition(KMeans(k, random_state=seed).fit_predict(X), groups), seed
 
 
 @pytest.mark.parametrize("n_distinct", [3, 7, 40])

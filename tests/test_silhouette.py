@@ -227,3 +227,9 @@ def test_unsigned_labels_leave_room_for_omitted_rows():
         [[np.nan], [0], [2], [6]], np.array([0, 0, 0, 1], "u1"), missing="omit"
     )
     assert details.nearest.data.tolist() == [-1, 1, 1, 0]
+
+
+def test_large_clusters_among_thousands_of_small_ones():
+    X, groups = mixture(6000, 8, 6, spread=2)
+    labels = np.where(np.arange(6000) < 3000, np.arange(6000) % 1400 * 2 + 1, groups * 500)
+    assert scalek.silhouette_samples(X, labels) == approx(naive.silhouette(X, labels)[3], abs=1e-9)

@@ -14,7 +14,7 @@ from scalek.data.containers import read_source
 from scalek.data.grids import FeatureDim, Features
 from scalek.data.labels import encode_labels
 from scalek.data.loading import Loader
-from scalek.data.placing import Job, gathered, host_lengths, place
+from scalek.data.placing import Job, fetch_if_small, host_lengths, place
 from scalek.data.points import Points, measure
 from scalek.data.results import Kind
 from scalek.data.table import Table
@@ -39,12 +39,13 @@ def open_table(
     n_clusters: int = 1,
     result_width: int = 1,
     once: bool = False,
+    sums_only: bool = False,
 ) -> Table:
     """Check the arguments and plan the blocks. Values are checked as they are read.
 
     The codes of `truth` are attached to the blocks, and omit no rows. `features` are those of a
-    fitted model. `n_clusters` and `result_width` size the blocks, which are cached where they fit
-    the budget, unless they are to be read only `once`.
+    fitted model. `n_clusters`, `result_width` and `sums_only` size the blocks (see `Job`), which
+    are cached where they fit the budget, unless they are to be read only `once`.
     """
     library = BACKENDS[one_of("backend", backend, BACKENDS)]
     one_of("missing", missing, ("auto", "omit", "raise"))
@@ -56,10 +57,11 @@ def open_table(
     truth = None if truth is None else source.vector("truth", truth)
     weights = None if weights is None else source.weights(weights)
     space = Space.plain(matrix.shape[1], _arithmetic_dtype(matrix))
-    job = Job(matrix, backend, source.local, space.dtype.itemsize, n_clusters, result_width, once)
+    sizing = space.dtype.itemsize, n_clusters, result_width, once, sums_only
+    job = Job(matrix, backend, source.local, *sizing)
     masked = any(isinstance(getattr(v, "_meta", v), np.ma.MaskedArray) for v in (matrix, weights))
     chunks = matrix.chunks[0] if is_dask_array(matrix) else None
-    if in_memory := gathered(job, [labels, truth, weights]):
+    if in_memory := fetch_if_small(job, [labels, truth, weights]):
         matrix, labels, truth, weights = in_memory
     lazy = is_dask_array(matrix)
     kind = Kind(job.like, lazy, missing == "omit" or masked, source.grid, chunks)

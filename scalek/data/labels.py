@@ -9,6 +9,7 @@ from scalek.kernels.block import Array, Host
 from scalek.kernels.devices import to_host
 
 OMITTED = -1
+_GLANCE = 2**14  # So many labels usually show that every number in their range is in use.
 MAX_LABELS = 2**24  # Kernels count clusters in float32 lanes.
 
 
@@ -51,7 +52,9 @@ def _factorize(labels: Any) -> Labels:
         low, high = int(labels.min()), int(labels.max())
         if max(-low, high) < 2**20:
             codes = np.subtract(labels, low, dtype=np.int32, casting="unsafe")
-            present = np.bincount(codes) > 0
+            present = np.bincount(codes[:: len(codes) // _GLANCE + 1], minlength=high - low + 1) > 0
+            if len(codes) >= _GLANCE and not present.all():
+                present = np.bincount(codes) > 0
             classes = (present.nonzero()[0] + low).astype(labels.dtype)
             if len(classes) < len(present):
                 codes = _renumber(codes, present.cumsum() - 1)

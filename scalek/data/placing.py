@@ -19,6 +19,7 @@ SMALL_ROWS, _SMALL_BYTES = 2**17, 8 * 2**20  # Fetching these takes less than sc
 _DEVICE_BLOCK_BYTES, _SENT_BLOCK_BYTES = 16 * 2**30, 256 * 2**20
 _DEVICE_BLOCK_WORK = 10**13
 _VECTOR_BYTES = 64  # What a task may hold for each row, besides its point and its result.
+_ROWS_PER_SUM = 4
 _KEPT_SHARE = 0.6  # Of a GPU's budget. The rest is for blocks in flight and their vectors.
 
 
@@ -32,6 +33,7 @@ class Job(NamedTuple):
     n_clusters: int = 1
     result_width: int = 1
     once: bool = False  # Whether there is only one pass.
+    sums_only: bool = False  # Whether rows are summed by cluster, and not compared with clusters.
 
     @property
     def like(self) -> Array:
@@ -49,7 +51,7 @@ class Job(NamedTuple):
     @property
     def row_work(self) -> int:
         n_rows, n_features = self.matrix.shape
-        return min(self.n_clusters, n_rows) * (n_features + 8)
+        return (1 if self.sums_only else min(self.n_clusters, n_rows)) * (n_features + 8)
 
     @property
     def uses_dask(self) -> bool:
@@ -66,7 +68,7 @@ class Placement(NamedTuple):
     on_device: bool = False
 
 
-def gathered(job: Job, vectors: list[Any]) -> list[Any] | None:
+def fetch_if_small(job: Job, vectors: list[Any]) -> list[Any] | None:
     """The matrix and the vectors in memory, if it is a Dask array too small to gain from Dask."""
     most_bytes = min(_SMALL_BYTES, current().planning_memory // 16)
     if job.backend != "auto" or job.once or not is_dask_array(job.matrix):
@@ -97,7 +99,11 @@ def host_lengths(job: Job) -> list[int]:
     room = min(_BLOCK_BYTES, current().planning_memory // 8)
     # Both the number of blocks and their size grow with the job, to feed more threads.
     for_threads = 2 ** int(math.log2(max(1, n_rows * (n_features + 8) / 1e5)) / 2)
-    return _even(n_rows, min(room // job.row_bytes, _BLOCK_WORK // job.row_work), for_threads)
+    longest = min(room // job.row_bytes, _BLOCK_WORK // job.row_work)
+    if job.sums_only:  # A block's sums should be small beside its rows.
+        shortest = _ROWS_PER_SUM * job.n_clusters
+        longest, for_threads = max(longest, shortest), min(for_threads, n_rows // shortest)
+    return _even(n_rows, longest, for_threads)
 
 
 def _on_gpu(job: Job) -> Placement:

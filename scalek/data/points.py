@@ -14,6 +14,7 @@ from scalek.kernels.records import Moments
 from scalek.lazy import lazy
 
 SCALES = (None, "standard", "minmax")
+_TABLE_FIELDS = [field.name for field in fields(Table)]
 _PILOT_ROWS = 2048
 _JITTER = np.random.default_rng(0).random(_PILOT_ROWS)
 
@@ -69,14 +70,17 @@ def survey(
     n_clusters = len(table.classes) if by_cluster else None
     wanted = _pilot_rows(table.edges[-1]) if pilot else None
     found = census(table, None if projection else n_clusters, wanted)
-    space = _space(_summary(table, found), table.space, scale)
+    summary = _summary(table, found)
+    space = _space(summary, table.space, scale)
     if projection is not None:
         table = replace(table, space=replace(space, projection=projection))
         found = census(table, n_clusters)._replace(rows=found.rows)
+        summary = _summary(table, found)
     elif space is not table.space:
         table = replace(table, space=space)
         found = found._replace(moments=_rescaled(found.moments, space))
-    points = _points(table, found)
+        summary = _summary(table, found)
+    points = _points(table, found, summary)
     if by_cluster:
         vars(points)["by_cluster"] = found
     return points
@@ -135,15 +139,16 @@ def _among(block: Block, wanted: Host) -> Host:
 
 def measure(table: Table) -> Points:
     """In the table's own space."""
-    return _points(table, census(table))
+    found = census(table)
+    return _points(table, found, _summary(table, found))
 
 
-def _points(table: Table, found: Census) -> Points:
+def _points(table: Table, found: Census, summary: Moments) -> Points:
     return Points(
-        **{field.name: getattr(table, field.name) for field in fields(Table)},
+        **{name: getattr(table, name) for name in _TABLE_FIELDS},
         sizes=found.sizes,
         block_weights=found.weights.sum(axis=1, keepdims=True),
-        summary=_summary(table, found),
+        summary=summary,
         pilot=np.concatenate(found.rows) if found.rows else found.moments.means[:0],
     )
 

@@ -21,7 +21,7 @@ class Kind:
     lazy: bool = False
     masks: bool = False  # Whether labels mark omitted rows with a mask.
     grid: Grid | None = None
-    chunks: tuple[int, ...] | None = None  # The lengths of a Dask array's, even if it was computed.
+    chunks: tuple[int, ...] | None = None  # Chunk lengths of Dask input, even if it was fetched.
 
     def assemble(
         self,

@@ -6,7 +6,7 @@ for sure. The draw is a lottery (priority sampling, Duffield et al. 2007): a row
 random number, fixed by the seed and the row's position, divided by its chance. The lowest tickets
 win, which takes one pass, and the lowest of those are a smaller sample of the same kind.
 
-Where the features' ranges show that no row is far from the rest, weight alone decides, and only
+Where the features' ranges leave no room for a row far from the rest, weight alone decides, and only
 the winners are read.
 """
 
@@ -108,6 +108,7 @@ def _chances(
     (rough, mean_error), summary = _rough_centers(points, n_clusters, rng), points.summary
     per_weight, per_row = float(1 / summary.weights[0]), float(1 / summary.counts[0])
     reach = np.maximum(summary.high - summary.means, summary.means - summary.low)
+    # A uniform draw picks a row less often than its error deserves, by at most error / mean_error.
     any_far = (reach**2).sum() / mean_error > size / (_ROWS_PER_SHARE * n_clusters)
 
     def of_block(block: Block) -> Array:
@@ -131,14 +132,14 @@ def _rough_centers(points: Points, n_clusters: int, rng: np.random.Generator) ->
     total = float(points.summary.variances.sum()) or 1.0
     if len(points.pilot) < _ROUGH_CENTERS * _ROUGH_SUPPORT:
         return points.summary.means.astype(points.space.dtype), total
-    n_centers = min(n_clusters, _ROUGH_CENTERS)
+    n_centers = min(2 * n_clusters, _ROUGH_CENTERS)  # A cluster left out would pass for spread.
     step = max(1, len(points.pilot) // (_PILOT_ROWS_PER_CENTER * n_centers))
     block = Block(points.pilot[::step], points.space)
     seeds = scattered(Sample.of(block, np.arange(block.n_rows)), rng.random(n_centers))
     centers = seeds[:, : points.n_features]
     labels, errors = block.kernels.nearest(block, centers)
     supported = np.bincount(labels, minlength=len(centers)) >= _ROUGH_SUPPORT
-    return centers[supported], float(errors[supported[labels]].mean()) or 1e-12 * total
+    return centers[supported], max(float(errors[supported[labels]].mean()), 1e-100 * total)
 
 
 def _uniforms(seed: int, block: Block) -> Host:

@@ -13,13 +13,12 @@ import numpy as np
 
 from scalek.kernels.block import Block, Host
 from scalek.kernels.cpu.partition import Sample
-from scalek.kernels.cpu.restarts import Restarts, restarts, scattered
+from scalek.kernels.cpu.restarts import Restarts, covering, restarts
 from scalek.kmeans.settling import USUAL_PASSES, Settler, is_new
 
 _SMALL_CELLS, _LARGE_CELLS = 32, 6  # For each cluster.
 _LEAST_ROWS_PER_CELL, _CELL_ROUNDS = 4, 2
-_BATCHES = 2, 8  # So many batches of so many restarts run at a time.
-_MOST_RESTARTS = 64
+_BATCH, _BATCHES_AT_ONCE, _MOST_RESTARTS = 8, 2, 64
 _FREE_EFFORT = 10**7  # Restarts go on to this, however often they agree,
 _USUAL_EFFORT = 10**9  # and end at this, or at twice what the cells cost if that is more.
 _SAME = 2e-4  # Results whose SSE differs by less than this share count as one.
@@ -39,27 +38,28 @@ def best_restarts(
     large = cells if cells is settler else _cells(cells, n_clusters * _LARGE_CELLS, rng)[0]
     cost, effort = cells.pass_cost(n_clusters), max(_USUAL_EFFORT, 2 * settler.spent)
     batch = partial(restarts, large.sample, cells.sample)
-    batch_cost = _BATCHES[1] * USUAL_PASSES * cost
+    batch_cost = _BATCH * USUAL_PASSES * cost
     batches: list[Restarts] = []
     while True:
-        batches += cells.map(batch, list(rng.random((*_BATCHES, n_clusters))), batch_cost)
-        errors = np.concatenate([done.sse for done in batches]) / cells.n_rows
-        independent = errors if large is cells else errors[::2]  # The others share their cells.
-        n_hits = int(np.count_nonzero(independent <= errors.min() * (1 + _SAME)))
+        draws = rng.random((_BATCHES_AT_ONCE, _BATCH, n_clusters))
+        batches += cells.map(batch, list(draws), batch_cost)
+        sse = np.concatenate([done.sse for done in batches])
+        independent = np.concatenate([done.independent_sse for done in batches])
+        n_hits = int(np.count_nonzero(independent <= sse.min() * (1 + _SAME)))
         spent = cost * sum(done.n_passes for done in batches)
         confirmed = n_hits >= enough_hits and spent > _FREE_EFFORT
-        if confirmed or len(errors) >= _MOST_RESTARTS or spent > effort:
+        if confirmed or len(sse) >= _MOST_RESTARTS or spent > effort:
             break
     results = [centers for done in batches for centers in done.centers]
-    return Starts(_best_few(results, errors + error_within, n_wanted), n_hits)
+    return Starts(_best_few(results, sse / cells.n_rows + error_within, n_wanted), n_hits)
 
 
 def _cells(settler: Settler, n_cells: int, rng: np.random.Generator) -> tuple[Settler, float]:
-    """The cells and the mean error within them; or the rows, if few of those are distinct."""
+    """The cells and the mean error within them; or the rows, if they are few or much alike."""
     sample = settler.sample
     if settler.n_rows < _LEAST_ROWS_PER_CELL * n_cells:
         return settler, 0.0
-    cells = settler.lloyd(scattered(sample, rng.random(n_cells)), _CELL_ROUNDS)
+    cells = settler.lloyd(covering(sample, rng.random(n_cells)), _CELL_ROUNDS)
     filled = np.flatnonzero(cells.weights)
     if 2 * len(filled) < n_cells:
         return settler, 0.0

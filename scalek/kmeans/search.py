@@ -45,9 +45,9 @@ _sse = attrgetter("sse")
 
 
 def search(sample: Sample, n_clusters: int, n_rows: int, rng: np.random.Generator) -> list[Host]:
-    """Good centres for a sample of `n_rows` rows, then any that are too close to call.
+    """Good centres for data of `n_rows` rows, then any that the sample finds too close to call.
 
-    Seeds come from the first of the points, which must be a sample of the rest if they are many.
+    Seeds come from the sample's first rows, which must stand for the rest if they are many.
     """
     settler, is_all = Settler(sample), len(sample.rows) == n_rows
     effort, patience = _effort(settler, n_clusters, n_rows), _Patience(n_clusters, settler.n_rows)

@@ -20,7 +20,7 @@ T = TypeVar("T")
 USUAL_PASSES = 4  # To settle once.
 _CALL_COST = 10**6
 _THREAD_COST = 2 * 10**7  # A shorter task is done before another thread would wake.
-_APART = 0.05
+_APART = 0.05  # Settling moves a centre by less than this share of the mean error, squared.
 
 
 class Settled(NamedTuple):
@@ -81,5 +81,5 @@ class Settler:
 
 
 def is_new(centers: Host, known: list[Host], mean_error: float) -> bool:
-    """Whether some centres are more than one of the `known` sets, less settled."""
+    """Whether the centres differ from every `known` set by more than settling would explain."""
     return all(mismatch(centers, other) > _APART * mean_error for other in known)

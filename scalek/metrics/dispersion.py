@@ -122,6 +122,7 @@ def measure(
         backend=backend,
         missing=missing,
         feature_dim=feature_dim,
+        sums_only=True,
     )
     points = survey(table, scale, by_cluster=True)
     return points, points.by_cluster.moments

@@ -126,8 +126,8 @@ def silhouette_details(
 
     flat = replace(points, kind=replace(points.kind, grid=None, chunks=None))
     table = flat.per_row(columns, np.float64, "details", width=4)
-    classes = points.classes
-    if classes.dtype.kind in "ub" and (points.n_omitted or not isinstance(table, np.ndarray)):
+    classes, is_numpy = points.classes, isinstance(table, np.ndarray) and not points.kind.chunks
+    if classes.dtype.kind in "ub" and (points.n_omitted or not is_numpy):
         classes = classes.astype(np.int64)  # To hold -1.
     nearest = _decode(table[:, 2], classes, masked=points.n_omitted > 0 and not points.kind.grid)
     parts = table[:, 0], table[:, 1], nearest, table[:, 3]

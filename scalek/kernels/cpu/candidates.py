@@ -18,6 +18,8 @@ from scalek.kernels.cpu.tiles import (
 )
 from scalek.kernels.records import SHAPE_ROUNDING
 
+_AT_ONCE = 1024  # Clusters. Beyond, marks go by the ceiling so far, and so are a few more.
+
 
 @kernel
 def by_jensen(
@@ -32,7 +34,8 @@ def by_jensen(
     width = WIDE_PANELS * lanes
     room = n_rows + width
     needed, ceilings = scratch(np.uint8, (n_clusters, room)), scratch(means, room)
-    lower, kept = scratch(means, (n_clusters, width)), scratch(means, (len(shaped), room))
+    lower = scratch(means, (n_clusters if n_clusters < _AT_ONCE else _AT_ONCE, width))
+    kept = scratch(means, (len(shaped), room))
     panels, own = scratch(means, (WIDE_PANELS, n_features, lanes)), scratch(means, width)
     zeros = wide_splat(means, 0)
     for row in range(0, n_rows, width):
@@ -41,23 +44,26 @@ def by_jensen(
             for j in range(np.uintp(n_features)):
                 panels[r // lanes, j, r % lanes] = points[row + r, j]
         code, ceiling = load_like(zeros, own, 0), wide_splat(means, np.inf)
-        for first in range(0, n_clusters, WIDE_ROWS):
-            picks = wide_range(first, n_clusters)
-            if manhattan:
-                tile = wide_manhattan(means, picks, panels, 0)
-            else:
-                tile = wide_squares(means, picks, panels, 0)
-            for c in range(WIDE_ROWS):
-                cluster, bound = picks[c], tile[c]
-                is_own = code == cluster
-                store(lower, (cluster, 0), where(is_own, 0, bound))
-                ceiling = minimum(where(is_own, np.inf, bound + reach[cluster]), ceiling)
+        for start in range(0, n_clusters, len(lower)):
+            stop = start + len(lower) if start + len(lower) < n_clusters else n_clusters
+            for first in range(start, stop, WIDE_ROWS):
+                picks = wide_range(first, stop)
+                if manhattan:
+                    tile = wide_manhattan(means, picks, panels, 0)
+                else:
+                    tile = wide_squares(means, picks, panels, 0)
+                for c in range(WIDE_ROWS):
+                    cluster, bound = picks[c], tile[c]
+                    is_own = code == cluster
+                    store(lower, (cluster - start, 0), where(is_own, 0, bound))
+                    ceiling = minimum(where(is_own, np.inf, bound + reach[cluster]), ceiling)
+            for cluster in range(start, stop):
+                beyond = load_like(zeros, lower, (cluster - start, 0)) > ceiling
+                store_bytes(needed, (cluster, row), where(beyond, zeros, 1))
+            for i in range(len(shaped)):
+                if start <= shaped[i] < stop:
+                    store(kept, (i, row), load_like(zeros, lower, (shaped[i] - start, 0)))
         store(ceilings, row, ceiling)
-        for cluster in range(n_clusters):
-            beyond = load_like(zeros, lower, (cluster, 0)) > ceiling
-            store_bytes(needed, (cluster, row), where(beyond, zeros, 1))
-        for i in range(len(shaped)):
-            store(kept, (i, row), load_like(zeros, lower, (shaped[i], 0)))
     return needed, ceilings, kept
 
 
