@@ -83,3 +83,9 @@ def test_rivals_are_judged_on_all_rows(put, d):
     table = open_table(put(X), weights=weights)
     expected = [weights @ cdist(X, centers, "sqeuclidean").min(axis=1) for centers in rivals]
     assert table.total(lambda block: assigning.sse_of_each(block, rivals)) == approx(expected)
+
+
+def test_many_clusters_on_a_line_beat_a_plain_run():
+    X = np.random.default_rng(0).standard_normal((100_000, 1), np.float32)
+    plain = KMeans(500, init="k-means++", random_state=0).fit(X).inertia_
+    assert max(KMeans(500, random_state=seed).fit(X).inertia_ for seed in range(4)) < plain

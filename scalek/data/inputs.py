@@ -56,28 +56,24 @@ def open_table(
     labels = None if labels is NO_LABELS else source.vector("labels", labels)
     truth = None if truth is None else source.vector("truth", truth)
     weights = None if weights is None else source.weights(weights)
+    masks = missing == "omit" or _is_masked(matrix) or _is_masked(weights)
+    chunks = matrix.chunks[0] if is_dask_array(matrix) else None
+
     space = Space.plain(matrix.shape[1], _arithmetic_dtype(matrix))
     sizing = space.dtype.itemsize, n_clusters, result_width, once, sums_only
     job = Job(matrix, backend, source.local, *sizing)
-    masked = any(isinstance(getattr(v, "_meta", v), np.ma.MaskedArray) for v in (matrix, weights))
-    chunks = matrix.chunks[0] if is_dask_array(matrix) else None
+    like = job.like
     if in_memory := fetch_if_small(job, [labels, truth, weights]):
         matrix, labels, truth, weights = in_memory
-    lazy = is_dask_array(matrix)
-    kind = Kind(job.like, lazy, missing == "omit" or masked, source.grid, chunks)
-
     classes, codes = (np.empty(0), None) if labels is None else encode_labels(labels, ignore_label)
     truth = None if truth is None else encode_labels(truth).codes
     job = job._replace(matrix=matrix, n_clusters=max(n_clusters, len(classes)))
+
     runner, lengths, n_kept, streams, on_device = place(job)
-    edges = list(accumulate(lengths, initial=0))
+    edges, lazy = list(accumulate(lengths, initial=0)), is_dask_array(matrix)
     n_copiers = 1 if job.uses_dask else settings.n_threads
     loader = Loader(space, missing, library, settings.kernels == "portable", n_copiers)
-    columns = [chunks_of(values, edges, lazy) for values in (matrix, weights, codes, truth)]
-    loads = [
-        Deferred(loader.load, (*pieces, n, edges[n]))
-        for n, pieces in enumerate(zip(*columns, strict=True))
-    ]
+    loads = _loads(loader, [matrix, weights, codes, truth], edges, lazy)
     parts = runner.cache(loads[:n_kept]) + loads[n_kept:] if n_kept and not once else loads
     return Table(
         runner,
@@ -85,7 +81,7 @@ def open_table(
         loads if lazy else parts,
         edges,
         space,
-        kind,
+        Kind(like, lazy, masks, source.grid, chunks),
         streams,
         on_device,
         classes=classes,
@@ -123,6 +119,15 @@ def chunks_of(values: Array, edges: list[int], lazy: bool) -> list[Any]:
         values[(slice(start, stop), ...) if values.ndim > 1 else slice(start, stop)]
         for start, stop in pairwise(edges)
     ]
+
+
+def _loads(loader: Loader, columns: list[Array], edges: list[int], lazy: bool) -> list[Deferred]:
+    by_block = zip(*(chunks_of(values, edges, lazy) for values in columns), strict=True)
+    return [Deferred(loader.load, (*chunks, n, edges[n])) for n, chunks in enumerate(by_block)]
+
+
+def _is_masked(values: Array) -> bool:
+    return isinstance(getattr(values, "_meta", values), np.ma.MaskedArray)
 
 
 def _arithmetic_dtype(X: Array) -> type:

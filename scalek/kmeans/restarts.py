@@ -31,7 +31,7 @@ class Starts(NamedTuple):
 
 
 def best_restarts(
-    settler: Settler, n_clusters: int, n_wanted: int, enough_hits: int, rng: np.random.Generator
+    settler: Settler, n_clusters: int, n_wanted: int, enough_hits: float, rng: np.random.Generator
 ) -> Starts:
     """Up to `n_wanted` results that differ and may be the best."""
     cells, error_within = _cells(settler, n_clusters * _SMALL_CELLS, rng)

@@ -26,10 +26,12 @@ _PASSES = 5  # The search may cost as much as this many dense passes over all th
 _SAMPLE_EFFORT = 15 * 10**8  # or this, some 10 ms, if it is more;
 _SMALL_EFFORT = 5 * 10**9  # or this, where the sample is all the rows and so can show the optimum.
 _ROUNDS = 18, 600  # The least and the most over the sample, whatever the passes come to.
-_WIDE = 1024  # Lloyd's algorithm mends less among many features, so there the least is more.
+_WIDE = 512  # Lloyd's algorithm mends less with so many features, so the least rises by half.
+_RICH, _OVERTIME = 0.15, 4  # A step that gains such a share shows a poor start: search on.
 _FULL_EFFORT_CLUSTERS = 10  # With fewer, restarts leave less and less to find.
 
 _RESTARTED_CLUSTERS = 16  # With more, a restart is seldom good everywhere at once.
+_RESTARTS_SUFFICE = 4  # With more clusters, many restarts may agree and all miss the best.
 _SEEDING_ROWS, _SEEDING_ROWS_PER_CLUSTER = 8192, 24
 _NARROW, _NARROW_TRIALS = 32, 4  # With so few features, more trials for a seed gain nothing.
 _RIVALS, _RIVAL_CLUSTERS = 4, 64  # With more clusters, a sample's errors average out.
@@ -39,7 +41,6 @@ _CONFIRMATIONS = 8  # The search ends once it has come back to its best result s
 _SMOOTH_ROWS = 1500  # in a row, with fewer rows than this, which make many near-equal optima.
 _SHALLOW = 8  # How many centres a step moves, once moving more has stopped paying.
 _SETBACK = 0.08  # The search may go on from a result this share of a cluster's error worse.
-
 
 _sse = attrgetter("sse")
 
@@ -52,8 +53,9 @@ def search(sample: Sample, n_clusters: int, n_rows: int, rng: np.random.Generato
     settler, is_all = Settler(sample), len(sample.rows) == n_rows
     effort, patience = _effort(settler, n_clusters, n_rows), _Patience(n_clusters, settler.n_rows)
     if n_clusters <= _RESTARTED_CLUSTERS:
-        starts, n_hits = best_restarts(settler, n_clusters, _RIVALS, _CONFIRMATIONS, rng)
-        patience.returns = patience.streak = n_hits
+        worth = min(1, _RESTARTS_SUFFICE / n_clusters) ** 2  # Of a restart, as a confirmation.
+        starts, n_hits = best_restarts(settler, n_clusters, _RIVALS, _CONFIRMATIONS / worth, rng)
+        patience.returns = patience.streak = int(n_hits * worth)
         found = _distinct(settler.settle_each(starts, _FINE))
     else:
         found = [settler.settle(_seeds(settler, n_clusters, rng), _ROUGH)]
@@ -66,7 +68,7 @@ def search(sample: Sample, n_clusters: int, n_rows: int, rng: np.random.Generato
 
 
 def _effort(settler: Settler, n_clusters: int, n_rows: int) -> float:
-    fewest = _ROUNDS[0] * (1 + min(0.5, settler.n_features / _WIDE))
+    fewest = _ROUNDS[0] * (1 + min(1, settler.n_features / _WIDE) / 2)
     n_rounds = min(max(_PASSES * n_rows / settler.n_rows, fewest), _ROUNDS[1])
     least = _SMALL_EFFORT if settler.n_rows == n_rows else _SAMPLE_EFFORT
     share = min(1, n_clusters / _FULL_EFFORT_CLUSTERS) ** 2
@@ -134,13 +136,15 @@ def _breathe(
 ) -> list[Settled]:
     """The best few results that differ, best first."""
     current, sample, n_clusters = found[0], settler.sample, patience.n_clusters
-    depth = max(2, n_clusters // 8)
-    while settler.spent < effort and not patience.spent and found[0].sse > 0:
+    depth, limit = max(2, n_clusters // 8), effort
+    while settler.spent < limit and not patience.spent and found[0].sse > 0:
         heat = min(patience.failures / 2, 2) * rng.random()
         grown = settler.settle(_added(sample, current.partition, depth, heat, rng), _ROUGH)
         shrunk = _dropped(sample, grown.partition, n_clusters, heat / 3, rng)
         trial = settler.settle(shrunk, _FINE)
         patience.note(trial.sse, found[0].sse)
+        if trial.sse < found[0].sse * (1 - _RICH):
+            limit = effort * _OVERTIME
         if patience.failures and depth > _SHALLOW:
             depth //= 2
         elif patience.failures:
