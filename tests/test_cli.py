@@ -155,10 +155,10 @@ def test_parquet_rows_keep_their_order(scalek, memory):
     assert naive.same_partition(np.load("out.npy")[:-1], groups[:-1])
 
 
-@pytest.mark.parametrize("name", ["table.csv", "table.parquet"])
-def test_a_table_that_fits_needs_no_dask(table, name):
+@pytest.mark.parametrize("words", ["choose-k table.csv", "fit table.parquet"])
+def test_a_table_that_fits_needs_no_slow_import(table, words):
     table.to_parquet("table.parquet")
-    script = f"import sys, scalek.cli; scalek.cli.main('fit {name} -k 3 --labels out.csv'.split())"
+    script = f"import sys, scalek.cli; scalek.cli.main('{words} -k 3 --labels out.csv'.split())"
     script += "; assert not {'dask.array', 'sklearn'} & sys.modules.keys()"
     assert "Wrote out.csv" in subprocess.check_output([sys.executable, "-c", script], text=True)
 

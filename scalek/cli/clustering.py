@@ -3,6 +3,7 @@
 import re
 import shlex
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from scalek.files.request import extension
 from scalek.files.writing import label_chunks, write_labels
 from scalek.kmeans import saving
 from scalek.kmeans.model import Model
+from scalek.selection.choosing import run_sweep
 from scalek.selection.reading import readable
+from scalek.selection.sweep import Sweep
 
 _URL = re.compile(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?")  # Its login and query are not captured.
 
@@ -26,14 +29,9 @@ _URL = re.compile(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?")  # Its login and que
 def choose_k(arguments: Namespace) -> Output:
     job = load(arguments)
     points = job.survey()
-    sweep = scalek.choose_k(
-        job.X,
-        arguments.k or range(2, max(3, min(11, points.n_rows))),
-        criterion=arguments.criterion,
-        truth=job.truth,
-        sample_weight=job.weights,
-        **job.options,
-    )
+    ks = arguments.k or range(2, max(3, min(11, points.n_rows)))
+    new_model = partial(Model, **job.options)
+    sweep = run_sweep(new_model, job.X, ks, arguments.criterion, job.truth, job.weights)
     if sweep.best_model is not None:
         _save(arguments, sweep.best_model)
     elif arguments.labels or arguments.model:
@@ -131,7 +129,7 @@ def _report(
     facts: Output,
     findings: list[str],
     model: Model | None,
-    sweep: "scalek.Sweep | None" = None,
+    sweep: Sweep | None = None,
 ) -> None:
     from scalek.report import write_report
 

@@ -15,7 +15,6 @@ from scalek.checks import number_between, one_of, whole_number
 from scalek.data import Points
 from scalek.data.grids import FeatureDim
 from scalek.kmeans import assigning
-from scalek.kmeans.estimator import KMeans
 from scalek.kmeans.fitting import Recipe, best_fit
 from scalek.kmeans.lloyd import Fit, State, lloyd
 from scalek.kmeans.seeding import plus_plus
@@ -81,9 +80,8 @@ def choose_k(
     >>> scalek.choose_k(X, k=range(2, 5)).best_k
     3
     """
-    criterion = _checked_criterion(criterion, truth)
-    number_between("tolerance", tolerance, 0)
-    ks, rng = _candidates(k, criterion), generator(random_state)
+    from scalek.kmeans.estimator import KMeans  # The command line does without scikit-learn.
+
     settings |= {
         "random_state": random_state,
         "backend": backend,
@@ -91,15 +89,31 @@ def choose_k(
         "missing": missing,
         "feature_dim": feature_dim,
     }
-    widest = KMeans(ks[-1], **settings)
-    recipe = widest._recipe()
+    return run_sweep(partial(KMeans, **settings), X, k, criterion, truth, sample_weight, tolerance)
+
+
+def run_sweep(
+    new_model: Callable[[int], Any],
+    X: Any,
+    k: Iterable[int] | int,
+    criterion: str,
+    truth: Any,
+    sample_weight: Any,
+    tolerance: float = 0.001,
+) -> Sweep:
+    """`choose_k`, given what makes a `Model` for each k."""
+    criterion = _checked_criterion(criterion, truth)
+    number_between("tolerance", tolerance, 0)
+    ks = _candidates(k, criterion)
+    widest = new_model(ks[-1])
+    recipe, rng = widest._recipe(), generator(widest.random_state)
     if recipe.given_centers is not None and len(ks) > 1:
         raise ValueError("init must be a name or a callable: one array cannot start every k")
     points = widest._survey(X, sample_weight, pilot=True, truth=truth)
 
     fits = _fit_all(points, recipe, ks, rng)
     rows, tied = _score_all(points, fits, criterion, tolerance, rng, truth is not None)
-    models = {k: _model(KMeans(k, **settings), points, fit) for k, fit in fits.items()}
+    models = {k: _model(new_model(k), points, fit) for k, fit in fits.items()}
     rows = {k: {"inertia": models[k].inertia_} | rows[k] for k in ks}
     columns = {name: np.array([row[name] for row in rows.values()]) for name in rows[ks[0]]}
     choices = _choices(rows, points, fits, criterion)
@@ -190,7 +204,7 @@ def _without_labels(points: Points, fit: Fit) -> Fit:
     return fit._replace(labels_of=partial(assigning.labels, centers=centers))
 
 
-def _model(model: KMeans, points: Points, fit: Fit) -> KMeans:
+def _model(model: Any, points: Points, fit: Fit) -> Any:
     uncached = replace(points, parts=points.outputs)
     return model._adopt(points, fit, partial(uncached.per_row, fit.labels_of, np.int32, "cluster"))
 

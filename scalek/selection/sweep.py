@@ -1,13 +1,18 @@
 """The result of `choose_k`."""
 
+from __future__ import annotations
+
 import html
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from scalek.kmeans.estimator import KMeans
 from scalek.selection.reading import readable
+
+if TYPE_CHECKING:
+    from scalek.kmeans.estimator import KMeans
 
 _SHOWN = ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin", "gap", "adjusted_rand")
 
