@@ -24,7 +24,7 @@ from tests.naive import BLOBS, GROUPS, mixture, same_partition
 @estimator_checks.parametrize_with_checks(
     [KMeans(3)],
     expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": "rows are drawn at random"
+        "check_sample_weight_equivalence_on_dense_data": "the order of the clusters is random"
     },
 )
 def test_scikit_learn_contract(estimator, check):
