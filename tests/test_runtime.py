@@ -83,6 +83,8 @@ def test_an_interrupt_stops_every_thread_after_its_task():
 
 def test_ctrl_c_ends_a_call_that_would_take_hours():
     script = (
+        # A shell's background job inherits a SIGINT that is ignored.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "import numpy as np, scalek; X = np.random.rand(3_000_000, 8); y = np.arange(len(X)) % 3\n"
         "scalek.silhouette_score(X[:9000], y[:9000]); print(flush=True)\n"
         "scalek.silhouette_score(X, y)"

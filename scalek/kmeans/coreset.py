@@ -83,7 +83,7 @@ def coreset(points: Points, n_clusters: int, rng: np.random.Generator) -> Corese
         rows = rows if rows.weights.all() else rows.select(rows.weights > 0)
         return Coreset(rows, rng.random(len(rows.ids)), np.inf)
     larger = min(points.n_rows // 16, rows_in_room(points))  # To iterate on, if that gains much.
-    size = larger if larger > 3 * size else size
+    size = larger if larger > (2 if points.streams else 3) * size else size
     chances_of, seed = _chances(points, n_clusters, size, rng), int(rng.integers(2**63))
 
     def task(block: Block) -> list[Coreset]:
