@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.neighbors import KNeighborsClassifier
 
 import scalek
 from scalek import metrics
@@ -124,6 +127,16 @@ def test_classifier_accuracy(put):
         for _ in range(2)
     ]
     assert chance[0] == chance[1] == approx(1 / 3, abs=0.12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("n", "d", "k"), [(8, 1, 3), (263, 3, 2), (1001, 70, 40), (9000, 7, 5)])
+def test_the_default_classifier_is_five_nearest_neighbours(n, d, k, dtype):
+    rng = np.random.default_rng(n)
+    X, labels = rng.normal(size=(n, d)).astype(dtype), rng.integers(k, size=n)
+    X[:, 0] += labels
+    accuracy = partial(metrics.classifier_accuracy, X, labels, random_state=0)
+    assert accuracy() == accuracy(classifier=KNeighborsClassifier(5, algorithm="kd_tree"))
 
 
 def test_describe_clusters():

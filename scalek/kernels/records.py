@@ -25,20 +25,29 @@ class Moments(NamedTuple):
         cls, counts: Host, weights: Host, pivots: Host, first: Host, second: Host, *limits: Host
     ) -> Moments:
         """From weighted sums of the offsets from a member of each cluster, and of their squares."""
-        offsets = first / np.where(counts > 0, weights, 1)[:, None]
-        squares = np.maximum(second - first * offsets, 0)
-        return cls(counts, weights, pivots + offsets, squares, *limits)
+        # With many wide clusters, each fresh table costs more than its arithmetic.
+        means = first / np.where(counts > 0, weights, 1)[:, None]
+        squares = first * means
+        np.maximum(np.subtract(second, squares, out=squares), 0, out=squares)
+        means += pivots
+        return cls(counts, weights, means, squares, *limits)
 
     def merge(self, other: Moments) -> Moments:
         """Combine by Chan's rule, which takes no difference of large sums."""
         weights = self.weights + other.weights
         share = (other.weights / np.where(weights > 0, weights, 1))[:, None]
-        gap = other.means - self.means
+        squares = other.means - self.means
+        means = squares * share
+        squares *= means
+        squares *= self.weights[:, None]
+        squares += self.squares
+        squares += other.squares
+        means += self.means
         return Moments(
             self.counts + other.counts,
             weights,
-            self.means + gap * share,
-            self.squares + other.squares + gap * (self.weights[:, None] * share) * gap,
+            means,
+            squares,
             np.minimum(self.low, other.low),
             np.maximum(self.high, other.high),
         )

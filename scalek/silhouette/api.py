@@ -14,7 +14,7 @@ from scalek.kernels.devices import beside, to_host
 from scalek.randomness import Seed, generator
 from scalek.silhouette.clusters import AVERAGES
 from scalek.silhouette.estimate import Accuracy, SilhouetteEstimate, estimate, estimate_from
-from scalek.silhouette.exact import METRICS, Labelled
+from scalek.silhouette.exact import METRICS, PAIRWISE, Labelled
 
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
 _PROJECTIONS: dict[str, Projection] = {"cosine": "cosine", "correlation": "correlation"}
@@ -82,9 +82,8 @@ def silhouette_samples(
     >>> scalek.silhouette_samples([[0], [1], [10]], ["a", "a", "b"]).round(4).tolist()
     [0.9, 0.8889, 0.0]
     """
-    data = prepare(
-        X, labels, metric, sample_weight, ignore_label, backend, scale, missing, feature_dim
-    )
+    options = ignore_label, backend, scale, missing, feature_dim
+    data = prepare(X, labels, metric, sample_weight, *options, exact=True)
     points, widths_of = data.widths()
     return points.per_row(lambda block: widths_of(block).s, np.float64, "silhouette")
 
@@ -116,9 +115,8 @@ def silhouette_details(
     >>> details.b.tolist(), details.nearest.tolist()
     ([10.0, 9.0, 9.5], ['b', 'b', 'a'])
     """
-    data = prepare(
-        X, labels, metric, sample_weight, ignore_label, backend, scale, missing, feature_dim
-    )
+    options = ignore_label, backend, scale, missing, feature_dim
+    data = prepare(X, labels, metric, sample_weight, *options, exact=True)
     points, widths_of = data.widths()
 
     def columns(block: Block) -> Host:
@@ -175,9 +173,8 @@ def silhouette_score(
     """
     one_of("average", average, AVERAGES)
     size = None if sample_size is None else whole_number("sample_size", sample_size, least=1)
-    data = prepare(
-        X, labels, metric, sample_weight, ignore_label, backend, scale, missing, feature_dim
-    )
+    options = ignore_label, backend, scale, missing, feature_dim
+    data = prepare(X, labels, metric, sample_weight, *options, exact=size is None)
     if size is None:
         return data.score(average)
     return estimate_from(data, average, size, generator(random_state))
@@ -225,9 +222,8 @@ def estimate_silhouette(
     (0.87, True, False)
     """
     accuracy = Accuracy(average, tolerance, confidence)
-    data = prepare(
-        X, labels, metric, sample_weight, ignore_label, backend, scale, missing, feature_dim
-    )
+    options = ignore_label, backend, scale, missing, feature_dim
+    data = prepare(X, labels, metric, sample_weight, *options)
     return estimate(data, accuracy, generator(random_state))
 
 
@@ -241,8 +237,9 @@ def prepare(
     scale: str | None = None,
     missing: str = "auto",
     feature_dim: FeatureDim = None,
+    exact: bool = False,
 ) -> Labelled:
-    """Check and measure the arguments of `silhouette_samples`."""
+    """Check and measure the arguments of `silhouette_samples`, for an `exact` score or any."""
     metric = _ALIASES.get(one_of("metric", metric, (*METRICS, *_ALIASES)), metric)
     table = open_table(
         X,
@@ -253,6 +250,7 @@ def prepare(
         missing=missing,
         feature_dim=feature_dim,
         result_width=8,
+        sums_only=exact and metric in PAIRWISE,
     )
     if metric == "precomputed":
         shape = table.edges[-1], table.n_features

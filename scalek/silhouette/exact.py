@@ -13,7 +13,8 @@ from scalek.kernels.records import Neighbours
 from scalek.silhouette import closed_form, grouped, precomputed, streaming
 from scalek.silhouette.clusters import Clusters, Scored, Widths, require_clusters
 
-METRICS = ("euclidean", "manhattan", *closed_form.METRICS, "precomputed")
+PAIRWISE = ("euclidean", "manhattan")
+METRICS = (*PAIRWISE, *closed_form.METRICS, "precomputed")
 
 
 @dataclass(frozen=True)
