@@ -50,6 +50,16 @@ def test_five_rows_amid_clusters_that_are_far_apart_get_a_centre(k, offset):
         assert same_partition(KMeans(k, random_state=seed).fit_predict(X), groups), seed
 
 
+@pytest.mark.parametrize("k", [8, 30])
+def test_heavy_rows_of_every_magnitude_get_a_centre_each(k):
+    X, weights = np.random.default_rng(0).normal(size=(100_000, 5)), np.ones(100_000)
+    heavy = np.arange(k) * 3001
+    weights[heavy] = np.geomspace(1e9, 1e21, k)
+    for seed in range(3):
+        labels = KMeans(k, random_state=seed).fit_predict(X, sample_weight=weights)
+        assert len(set(labels[heavy])) == k
+
+
 @pytest.mark.parametrize("n_distinct", [3, 7, 40])
 def test_few_distinct_rows(n_distinct):
     X = np.arange(50_000)[:, None] % n_distinct * 1.0

@@ -30,6 +30,7 @@ class Points(Table):
     block_weights: Host  # (blocks, 1)
     summary: Moments  # Of all points as one cluster.
     pilot: Host  # A few rows from all over the table, in their own units, if they were asked for.
+    pilot_weights: Host
 
     @lazy
     def n_rows(self) -> int:
@@ -74,7 +75,7 @@ def survey(
     space = _space(summary, table.space, scale)
     if projection is not None:
         table = replace(table, space=replace(space, projection=projection))
-        found = census(table, n_clusters)._replace(rows=found.rows)
+        found = census(table, n_clusters)._replace(pilot=found.pilot)
         summary = _summary(table, found)
     elif space is not table.space:
         table = replace(table, space=space)
@@ -93,12 +94,13 @@ class Census(NamedTuple):
     weights: Host  # (blocks, clusters)
     moments: Moments
     members: Host  # (clusters,) rows, with or without weight
-    rows: list[Host]
+    pilot: list[tuple[Host, Host]]  # Rows and their weights.
 
     def merge(self, other: "Census") -> "Census":
         sizes, weights = (np.concatenate([self[i], other[i]]) for i in (0, 1))
         moments = self.moments.merge(other.moments)
-        return Census(sizes, weights, moments, self.members + other.members, self.rows + other.rows)
+        members = self.members + other.members
+        return Census(sizes, weights, moments, members, self.pilot + other.pilot)
 
 
 def census(table: Table, n_clusters: int | None = None, wanted: Host | None = None) -> Census:
@@ -112,12 +114,12 @@ def census(table: Table, n_clusters: int | None = None, wanted: Host | None = No
         if not np.isfinite(moments.squares).all():
             explain_bad_values(block)
             raise ValueError("X or its weights hold values too large to square")
-        rows = [] if wanted is None else [to_host(block.kernels.take(block, _among(block, wanted)))]
+        pilot = [] if wanted is None else [_among(block, wanted)]
         sizes = members = np.array([block.n_rows])
         if n_clusters:
             plain = block.weights is None
             members = moments.counts if plain else np.bincount(block.codes, minlength=n_clusters)
-        return Census(sizes, moments.weights[None], moments, members, rows)
+        return Census(sizes, moments.weights[None], moments, members, pilot)
 
     return table.fold(task, Census.merge)
 
@@ -129,12 +131,14 @@ def _pilot_rows(n_rows: int) -> Host:
     return ((np.arange(_PILOT_ROWS) + _JITTER) * (n_rows / _PILOT_ROWS)).astype(np.intp)
 
 
-def _among(block: Block, wanted: Host) -> Host:
+def _among(block: Block, wanted: Host) -> tuple[Host, Host]:
+    """Those of the input rows `wanted` that count in this block, and their weights."""
     length = block.n_rows if block.kept is None else len(block.kept)
     local = wanted[slice(*wanted.searchsorted([block.start, block.start + length]))] - block.start
     if block.kept is not None:
         local = (block.kept.cumsum() - 1)[local[block.kept[local]]]
-    return local if block.weights is None else local[block.weights[local] > 0]
+    weights = np.ones(len(local)) if block.weights is None else block.weights[local]
+    return to_host(block.kernels.take(block, local[weights > 0])), weights[weights > 0]
 
 
 def measure(table: Table) -> Points:
@@ -144,12 +148,15 @@ def measure(table: Table) -> Points:
 
 
 def _points(table: Table, found: Census, summary: Moments) -> Points:
+    pilot = found.pilot or [(summary.means[:0], summary.weights[:0])]
+    rows, weights = pilot[0] if len(pilot) == 1 else map(np.concatenate, zip(*pilot, strict=True))
     return Points(
         **{name: getattr(table, name) for name in _TABLE_FIELDS},
         sizes=found.sizes,
         block_weights=found.weights.sum(axis=1, keepdims=True),
         summary=summary,
-        pilot=np.concatenate(found.rows) if found.rows else found.moments.means[:0],
+        pilot=rows,
+        pilot_weights=weights,
     )
 
 

@@ -106,25 +106,33 @@ def _chances(
 ) -> Callable[[Block], Array]:
     """A task that gives each row's chance in one draw."""
     (rough, mean_error), summary = _rough_centers(points, n_clusters, rng), points.summary
-    per_weight, per_row = float(1 / summary.weights[0]), float(1 / summary.counts[0])
+    per_weight = 1 / _contested_weight(points, size)
     reach = np.maximum(summary.high - summary.means, summary.means - summary.low)
     # A uniform draw picks a row less often than its error deserves, by at most error / mean_error.
     any_far = (reach**2).sum() / mean_error > size / (_ROWS_PER_SHARE * n_clusters)
 
     def of_block(block: Block) -> Array:
-        if any_far:
-            errors = block.kernels.nearest(block, rough)[1]
-            xp = array_namespace(errors)
-            chances = block.weighted(xp.astype(errors, xp.float64) / mean_error + 1)
-            chances *= per_weight / 2
-        else:
-            chances = block.all_weights * per_weight
-        if block.weights is None:
-            return chances
-        # A few heavy rows must not crowd out all the others.
-        return 0.75 * chances + 0.25 * per_row * array_namespace(chances).sign(chances)
+        if not any_far:
+            return block.all_weights * per_weight
+        errors = block.kernels.nearest(block, rough)[1]
+        xp = array_namespace(errors)
+        chances = block.weighted(xp.astype(errors, xp.float64) / mean_error + 1)
+        chances *= per_weight / 2
+        return chances
 
     return of_block
+
+
+def _contested_weight(points: Points, size: int) -> float:
+    """The total, less the excess of rows so heavy that they are sure to win.
+
+    Counted in full, a few of those would leave next to no chance for all the others.
+    """
+    total, n_rows = float(points.summary.weights[0]), int(points.summary.counts[0])
+    if len(weights := np.sort(points.pilot_weights)) == 0:
+        return total
+    cap = weights[-1 - min(len(weights) * size // n_rows, len(weights) - 1) // 2]
+    return min(total, n_rows * float(np.minimum(weights, cap).mean()))
 
 
 def _rough_centers(points: Points, n_clusters: int, rng: np.random.Generator) -> tuple[Host, float]:
