@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from scalek import metrics, plot
-    from scalek.files import open_data
+    from scalek.files import open_data, write_labels
     from scalek.kmeans.estimator import KMeans, load_model
     from scalek.metrics.describe import describe_clusters
     from scalek.selection.choosing import choose_k
@@ -38,6 +38,7 @@ __all__ = [
     "silhouette_details",
     "silhouette_samples",
     "silhouette_score",
+    "write_labels",
 ]
 
 _HOMES = {
@@ -48,6 +49,7 @@ _HOMES = {
     "config": "settings",
     "describe_clusters": "metrics.describe",
     "open_data": "files",
+    "write_labels": "files",
     "SilhouetteDetails": "silhouette",
     "SilhouetteEstimate": "silhouette",
     "estimate_silhouette": "silhouette",

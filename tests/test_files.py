@@ -1,5 +1,6 @@
 import gzip
 
+import dask.array as da
 import fsspec
 import h5py
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from scalek import KMeans, open_data
+from scalek import KMeans, metrics, open_data, silhouette_score, write_labels
 from tests.naive import BLOBS
 
 TABLE = pd.DataFrame(
@@ -119,17 +120,25 @@ def test_headers_and_gaps(read, content, names, values):
         ("size,price\n1.5,$5\n2.5,$7\n", "'price' holds numbers with units"),
         ("x;kind;y\n40,6;a;3.495,2\n39,3;b;3.895,4\n", "'y' holds numbers with units"),
         ("x;y\n1 040,6;3 495,2\n1 039,3;3 895,4\n", "'x' holds numbers with units"),
+        ("age,codes\n34,1;2\n51,3;7\n29,5;4\n", "separator could be ',' or ';'"),
+        ("age,pay,codes\n34,520,100;2\n51,610,300;7\n", "separator could be ',' or ';'"),
         ("name,day\na,01.02.2024\nb,02.02.2024\n", r"no column holds features.*'day' \(text"),
         (
             "x,y\n" + "1.5,\n" * 120_000 + "2.5,3\n" * 130_000,
             "'y' is empty in the first rows but not later",
         ),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_what_is_wrong_or_ambiguous_is_named(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+@pytest.mark.parametrize("mark", ";|")
+def test_a_list_in_a_cell_does_not_become_the_separator(read, mark):
+    content = "age,pay,codes\n34,520,1;2\n51,610,3;7\n29,480,5;4\n".replace(";", mark)
+    assert read(content).values.tolist() == [[34, 520], [51, 610], [29, 480]]
 
 
 def test_options_settle_it(read):
@@ -156,6 +165,14 @@ def test_parquet_as_a_file_a_folder_and_a_glob(tmp_path):
         data = open_data(tmp_path / name)
         assert data.chunks is not None
         assert np.array_equal(data, VALUES)
+
+
+def test_hidden_folders_are_not_part_of_a_parquet_dataset(tmp_path):
+    root = tmp_path / "_rows"
+    for number, folder in enumerate(["_year=1", "_temporary/0", ".trash"]):
+        (root / folder).mkdir(parents=True)
+        pd.DataFrame({"x": [number + 0.5]}).to_parquet(root / folder / "part-0.parquet")
+    assert open_data(root, columns="x").values.tolist() == [[0.5]]
 
 
 def test_arrays_stay_on_disk(tmp_path):
@@ -224,3 +241,39 @@ def test_a_store_that_tasks_cannot_see_is_not_read_as_zeros(tmp_path, route):
     path.rename(tmp_path / "elsewhere")
     with pytest.raises(FileNotFoundError, match="all workers share"):
         labels.compute()
+
+
+@pytest.mark.parametrize("kind", ["csv", "parquet", "zarr", "nc"])
+def test_written_labels_read_back_with_their_gaps(put, tmp_path, kind):
+    X = BLOBS.copy()
+    X[::50, 0] = np.nan
+    labels = KMeans(3, missing="omit", random_state=0).fit_predict(put(X))
+    write_labels(labels, path := tmp_path / f"labels.{kind}")
+    stored, expected = open_data(path), KMeans(3, missing="omit").fit_predict(X)
+    assert metrics.adjusted_rand_score(expected, stored) == 1
+    assert silhouette_score(BLOBS, stored) == pytest.approx(silhouette_score(BLOBS, expected))
+
+
+@pytest.mark.parametrize(("labels", "message"), [([0.5], "integers"), ([0, -2], "cluster numbers")])
+def test_only_cluster_numbers_are_written(tmp_path, labels, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        write_labels(labels, tmp_path / "labels.csv")
+    assert not list(tmp_path.iterdir())
+
+
+def test_labels_that_tasks_wrote_elsewhere_are_missed(tmp_path, monkeypatch):
+    store = zarr.storage.LocalStore.set
+
+    async def on_another_disk(self, key, value):
+        if not key.endswith("c/1"):
+            await store(self, key, value)
+
+    monkeypatch.setattr(zarr.storage.LocalStore, "set", on_another_disk)
+    with pytest.raises(OSError, match="do not share the folder"):
+        write_labels(da.ones(30, dtype=np.int32, chunks=10), tmp_path / "labels.zarr")
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_path_is_not_data():
+    with pytest.raises(TypeError, match="open_data"):
+        KMeans(2).fit("table.csv")

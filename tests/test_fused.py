@@ -239,3 +239,9 @@ def test_every_kernel_compiles(capability):
     code = {one[0].__name__: launch.compile_for(capability, *one).asm["ptx"] for one in launches}
     assert len(code) == 19
     assert all("mma" in code[name] for name in ("_screen", "_sum_by_products"))
+
+
+def test_directions_of_rows_whose_squares_leave_float32(send):
+    X = np.float32([[3, 4]]) * np.float32([[1], [1e-30], [1e30]])
+    block = Block(send(X), replace(Space.plain(2, "f4"), projection="cosine"))
+    assert to_host(gpu.take(block, np.arange(3))) == approx(np.tile([0.6, 0.8], (3, 1)))

@@ -6,12 +6,13 @@ import dask.array as da
 import numpy as np
 import pytest
 from pytest import approx
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import scalek
 from scalek import KMeans, metrics, silhouette_samples, silhouette_score
 from tests import naive
-from tests.conftest import host, uneven_chunks
+from tests.conftest import host, placed, uneven_chunks
 from tests.naive import BLOBS, GROUPS, same_partition
 
 SILHOUETTE = approx(0.875, abs=5e-4)
@@ -45,6 +46,29 @@ def test_place_and_units_change_nothing(put, X, init):
     assert metrics.davies_bouldin_score(put(X), model.labels_) == approx(0.175, abs=1e-3)
     expected = naive.silhouette(X, GROUPS, "sqeuclidean")[3].mean()
     assert silhouette_score(put(X), GROUPS, metric="sqeuclidean") == approx(expected, abs=1e-7)
+
+
+def test_the_length_of_a_row_does_not_change_its_direction(put):
+    X = np.random.default_rng(0).normal(size=(90, 5)).astype("f4")
+    lengths = np.resize(np.float32([1, 1e-22, 1e-30, 1e20, 1e36]), (90, 1))
+    model = KMeans(3, metric="cosine", init=X[:3]).fit(X)
+    assert host(model.transform(put(X * lengths))) == approx(model.transform(X), abs=1e-6)
+    lengths[lengths > 1] = 1
+    assert model.inertia_ == approx(clone(model).fit(put(X * lengths)).inertia_, rel=1e-5)
+    expected = silhouette_score(X, model.labels_, metric="cosine")
+    assert silhouette_score(put(X * lengths), model.labels_, metric="cosine") == approx(expected)
+
+
+def test_fetched_chunks_may_differ_in_dtype():
+    X = np.array([[0], [1], [10], [11], [20.5], [21.5], [30.5], [31.5]])
+    names = ["c1", "c1", "c2", "c2", "c10", "c10", "c20", "c20"]
+    numbers = da.arange(8, chunks=4)
+    labels = numbers.map_blocks(lambda rows: np.array([names[row] for row in rows]), dtype=str)
+    lazy = da.from_array(X, 4).map_blocks(
+        lambda rows: rows if (rows % 1).any() else rows.astype(int), dtype=float
+    )
+    with placed("dask-small"):
+        assert silhouette_score(lazy, labels) == approx(silhouette_score(X, names))
 
 
 def test_long_sums(put):

@@ -101,6 +101,12 @@ def test_mutual_information_of_a_table_with_eps():
     assert metrics.mutual_info_score(None, None, contingency=table) == approx(expected)
 
 
+@pytest.mark.parametrize("cell", [0.5, 2.9, -1, np.nan, np.inf])
+def test_a_contingency_table_holds_counts(cell):
+    with pytest.raises(ValueError, match="whole numbers"):
+        metrics.mutual_info_score(None, None, contingency=[[cell, 0], [0, 2]])
+
+
 def test_weighted_dispersion(put):
     (X, labels), weights = mixture(300, 3, 4), np.arange(300) % 3
     copies = X.repeat(weights, axis=0), labels.repeat(weights)

@@ -1,5 +1,6 @@
 """Reach a Dask cluster, and check that it can run scalek."""
 
+import warnings
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,10 @@ def connect(address: str) -> Any:
         raise ImportError(
             "a scheduler needs distributed: install scalek with its distributed extra"
         ) from error
-    return Client(address)
+    client = Client(address)
+    if not client.nthreads():
+        warnings.warn("the cluster has no workers, so this waits for one to join", stacklevel=2)
+    return client
 
 
 def require_gpu_workers(client: Any) -> None:

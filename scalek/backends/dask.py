@@ -11,13 +11,14 @@ from typing import Any
 import cloudpickle
 import dask.array
 import dask.base
+import numpy as np
 from dask.delayed import Delayed
 from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
 
 from scalek.backends import Backend, T, Tally, same
 from scalek.backends.cluster import require_scalek
-from scalek.backends.graph import Graph
+from scalek.backends.graph import Graph, delayed_chunks
 from scalek.backends.rereading import Rereader
 from scalek.lazy import lazy
 
@@ -47,9 +48,13 @@ class Dask(Backend):
 
     def gather(self, values: Sequence[Any]) -> list[Any]:
         """The same values, with those that are Dask arrays computed together."""
-        lazies = [value for value in values if isinstance(value, dask.array.Array)]
-        computed = iter(dask.compute(*lazies, **self._options))
-        return [next(computed) if isinstance(v, dask.array.Array) else v for v in values]
+        chunks = {
+            place: delayed_chunks(value.rechunk({1: -1}) if value.ndim > 1 else value)
+            for place, value in enumerate(values)
+            if isinstance(value, dask.array.Array)
+        }
+        (computed,) = dask.compute(chunks, **self._options)
+        return [_joined(computed[i]) if i in chunks else value for i, value in enumerate(values)]
 
     def each(
         self,
@@ -174,3 +179,9 @@ class _Picklable:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cloudpickle.loads, (cloudpickle.dumps(self.function),)
+
+
+def _joined(chunks: list[Any]) -> Any:
+    """Dask itself casts all chunks to the dtype of the first, which cuts longer strings short."""
+    masked = any(isinstance(chunk, np.ma.MaskedArray) for chunk in chunks)
+    return np.ma.concatenate(chunks) if masked else np.concatenate(chunks)

@@ -33,8 +33,9 @@ def facts(
     path: str, names: list[str], skipped: dict[str, str], n_rows: int, n_omitted: int
 ) -> Output:
     """What was read."""
+    rows = "1 row" if n_rows == 1 else f"{n_rows:,} rows"
     lines = [
-        f"{printable(path)}: {n_rows:,} rows used, {n_omitted:,} omitted for a missing value",
+        f"{printable(path)}: {rows} used, {n_omitted:,} omitted for a missing value",
         f"Columns used: {_listed(names)}",
     ]
     if skipped:

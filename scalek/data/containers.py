@@ -1,6 +1,7 @@
 """Recognise what users pass in, without importing libraries that they have not."""
 
 import math
+import os
 import sys
 from collections.abc import Sequence
 from numbers import Real
@@ -38,7 +39,7 @@ class Source(NamedTuple):
     def vector(self, name: str, values: Any) -> Array:
         """One value for each row, such as labels or weights."""
         if self.grid is not None:
-            values = self.grid.flatten(name, values)
+            values = self.grid.flatten(name, unwrapped(name, values))
         return as_vector(name, values, self.matrix.shape[0])
 
     def weights(self, values: Any) -> Array:
@@ -59,6 +60,8 @@ def read_source(X: Any, feature_dim: FeatureDim = None, fitted: Features | None 
     if is_instance(X, "xarray", "DataArray", "Dataset"):
         matrix, grid, features = flatten(X, feature_dim, fitted)
         return Source(_checked(matrix), features.names, grid, features, marks_missing=True)
+    if isinstance(X, str | os.PathLike):
+        raise TypeError("X is a path, and must be data: pass scalek.open_data(path)")
     if feature_dim is not None and fitted is None:
         raise ValueError(f"feature_dim applies to xarray objects, and X is a {type(X).__name__}")
     from_scipy = is_instance(X, "scipy.sparse", "sparray", "spmatrix")
@@ -133,8 +136,21 @@ def _checked(X: Array) -> Array:
     return X
 
 
+def unwrapped(name: str, values: Any) -> Any:
+    """The only variable, column or band, as `open_data` gives a file of labels or weights."""
+    if is_instance(values, "xarray", "Dataset"):
+        if len(values.data_vars) != 1:
+            raise ValueError(f"{name} must hold one variable, but has {list(values.data_vars)}")
+        (values,) = values.data_vars.values()
+    if is_instance(values, "xarray", "DataArray"):
+        lone = [dim for dim in ("column", "band") if values.sizes.get(dim) == 1]
+        return values.squeeze(lone, drop=True) if lone and values.ndim > 1 else values
+    return values[:, 0] if is_array_api_obj(values) and values.shape[1:] == (1,) else values
+
+
 def as_vector(name: str, values: Any, length: int | None = None) -> Array:
     """One value a row, as a NumPy array or a lazy one."""
+    values = unwrapped(name, values)
     if is_instance(values, "xarray", "DataArray") and values.ndim == 1:
         values = Grid.of(values, values.dims).flatten(name, values)
     elif is_instance(values, "dask.dataframe", "Series"):

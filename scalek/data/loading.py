@@ -118,7 +118,7 @@ def explain_bad_values(block: Block) -> None:
                 raise ValueError(
                     f"X holds NaN in {place}. Pass missing='omit' to leave such rows out"
                 )
-            raise ValueError(f"X holds infinity in {place}")
+            raise ValueError(f"X holds infinity in {place} (counting from 0)")
         if (metric := block.space.projection) is not None:
             undefined = np.isnan(block.space.precise.embed(rows)).any(axis=1)
             if undefined.any():

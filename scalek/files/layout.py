@@ -24,7 +24,7 @@ _SEPARATORS = ["\t", ";", "|", ","]
 _NUMBER = re.compile(r"(?ai)[+-]?((\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?|inf|infinity)")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 _DECORATED = re.compile(  # Such as $1,250.50, 15% or 39.1 kg.
-    r"[$€£¥]?\s?[+\-\u2212]?(\d{1,3}([\s.,']\d{3})+|\d+)([.,]\d+)?"
+    r"[$€£¥]?\s?[+\-\u2212]?(\d{1,3}((?P<mark>[\s.,'])\d{3})+|\d+)((?!(?P=mark))[.,]\d+)?"
     r"\s?(%|[$€£¥]|\s[^\W\d]{1,4}|[kcm]?[gm])?"
 )
 _PREAMBLE_ROWS = 50
@@ -60,6 +60,8 @@ def find_layout(lines: list[str], request: Request) -> Layout:
     decimal = request.decimal or _decimal(columns, separator)
     names = _names(header, columns, separator if request.separator is None else None)
     skip = rows[n_above - 1].end if n_above else 0
+    if skip and len(header or ()) != width and request.separator is None:
+        _refuse_other_header(lines[skip - 1 :], separator)
     return Layout(separator, decimal, skip, names, [_sample(column) for column in columns])
 
 
@@ -105,6 +107,14 @@ def _vote(cell: str) -> int:
     if _is_number(cell) or _DECORATED.fullmatch(cell):
         return 1
     return -1 if any(separator in cell for separator in _SEPARATORS) else 0
+
+
+def _refuse_other_header(lines: list[str], separator: str) -> None:
+    """The first line does not fit the rows below it, and would with another separator."""
+    for other in _SEPARATORS:
+        widths = {len(row.cells) for row in _split(lines[:_PREAMBLE_ROWS], other)}
+        if other != separator and len(widths) == 1 and widths != {1}:
+            raise ValueError(f"the separator could be {other!r} or {separator!r}: pass --separator")
 
 
 def _find_header(rows: list[_Row], width: int, wanted: bool | None) -> tuple[int, list[str] | None]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from scalek.data.containers import unwrapped
 from scalek.files.request import Contents, Request, extension, find_column
 from scalek.settings import current
 
@@ -99,14 +100,8 @@ def read_labels(path: str, request: Request) -> Any:
     request, reader = replace(request, columns=None, extras=(), header=None), _reader_name(path)
     if is_table(path):
         return _call(f"{reader}_labels", path, request)
-    found = _call(reader, path, request).X
-    if hasattr(found, "data_vars"):
-        if len(found.data_vars) != 1:
-            raise ValueError(f"{path} must hold one variable, but has {list(found.data_vars)}")
-        (found,) = found.data_vars.values()
-    if "band" in getattr(found, "dims", ()):
-        return found.isel(band=-1, drop=True)
-    return found if hasattr(found, "dims") or found.shape[1:] != (1,) else found[:, 0]
+    found = unwrapped(path, _call(reader, path, request).X)
+    return found.isel(band=-1, drop=True) if "band" in getattr(found, "dims", ()) else found
 
 
 def is_table(path: str) -> bool:

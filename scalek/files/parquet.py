@@ -46,7 +46,8 @@ def _dataset(path: str) -> Any:
     filesystem, location = fsspec.url_to_fs(path)
     is_folder = filesystem.isdir(location)
     if is_folder:
-        files = [file for file in filesystem.find(location) if not _is_hidden(file)]
+        found = filesystem.find(location)
+        files = [file for file in found if not _is_hidden(file.removeprefix(location))]
     else:
         files = [location] if filesystem.exists(location) else filesystem.glob(location)
     if not files:
@@ -66,7 +67,8 @@ def _dataset(path: str) -> Any:
 
 
 def _is_hidden(file: str) -> bool:
-    return file.rsplit("/", 1)[-1].startswith(("_", "."))
+    """Such as Spark's _temporary folder, but not a partition such as _year=2020."""
+    return any(part.startswith(("_", ".")) and "=" not in part for part in file.split("/"))
 
 
 def _natural_order(file: str) -> list[Any]:

@@ -1,15 +1,19 @@
 """Write one label a row, chunk by chunk, in the format that the file's name asks for."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_dask_array
+from array_api_compat import is_array_api_obj, is_dask_array
 
 from scalek.atomic import replacing
+from scalek.data.containers import with_known_chunks
+from scalek.data.labels import MAX_LABELS
 from scalek.files.request import extension, format_library
 from scalek.kernels.block import Host
+from scalek.kernels.devices import to_host
 from scalek.settings import current
 
 _NAME = "cluster"
@@ -30,10 +34,32 @@ def check_label_path(path: str) -> None:
         raise ValueError(f"cannot write labels to {path}: it is a folder that holds something else")
 
 
-def write_labels(labels: Any, path: str) -> None:
-    """`labels` may be lazy, masked or on a grid. Omitted rows are null in a table, else -1."""
+def write_labels(labels: Any, path: str | os.PathLike[str]) -> None:
+    """Write cluster numbers to a file, atomically, and without holding lazy ones in memory.
+
+    Parameters
+    ----------
+    labels : array or xarray.DataArray
+        As `KMeans` gives them. Omitted rows become null in a table, and else -1.
+    path : str or path
+        A local .csv, .tsv, .parquet, .npy, .h5, .nc, .zarr or .tif. On a cluster, workers write
+        NetCDF and Zarr themselves, so they must share its folder.
+    """
+    check_label_path(path := os.fspath(path))
+    labels = _on_host(labels)
+    if labels.dtype.kind != "i":
+        raise TypeError(f"labels must be signed integers, not {labels.dtype} values")
     with replacing(path) as draft:
         _WRITERS[extension(path)](labels, draft)
+
+
+def _on_host(labels: Any) -> Any:
+    if hasattr(labels, "dims"):
+        data = _on_host(labels.data)  # xarray imports Dask to replace it, which takes time.
+        return labels if data is labels.data else labels.copy(deep=False, data=data)
+    if is_dask_array(labels):
+        return with_known_chunks(labels).map_blocks(to_host, meta=np.empty(0, labels.dtype))
+    return to_host(labels) if is_array_api_obj(labels) else np.asarray(labels)
 
 
 def _holds_labels(path: str) -> bool:
@@ -66,6 +92,8 @@ def _write_text(labels: Any, path: Path) -> None:
     with fsspec.filesystem("file").open(str(path), "wb", compression="infer") as file:
         file.write(f"{_NAME}\n".encode())
         for chunk in label_chunks(labels):
+            if len(chunk) and not -1 <= chunk.min() <= chunk.max() < MAX_LABELS:
+                raise ValueError(f"labels must be cluster numbers below {MAX_LABELS:,}, or -1")
             # A blank line would be skipped by most readers, so a null is an empty quoted field.
             lines = [*(b"%d\n" % label for label in range(chunk.max(initial=0) + 1)), b'""\n']
             file.write(np.array(lines)[chunk].tobytes().replace(b"\0", b""))
@@ -106,7 +134,7 @@ def _on_grid(labels: Any) -> Any:
             filled = np.ma.filled(labels, -1)
         labels = xr.DataArray(filled, dims="row", name=_NAME, attrs={"_FillValue": np.int32(-1)})
     even = {dim: max(sizes) for dim, sizes in labels.chunksizes.items()}  # As stores need them.
-    return labels.chunk(even) if labels.chunks else labels
+    return (labels.chunk(even) if labels.chunks else labels).rename(_NAME)
 
 
 def _write_netcdf(labels: Any, path: Path) -> None:
@@ -114,7 +142,13 @@ def _write_netcdf(labels: Any, path: Path) -> None:
 
 
 def _write_zarr(labels: Any, path: Path) -> None:
-    _on_grid(labels).to_dataset().to_zarr(path, consolidated=False)
+    _on_grid(labels).to_dataset().to_zarr(path, consolidated=False, write_empty_chunks=True)
+    stored = format_library("zarr").open_array(path / _NAME, mode="r")
+    if stored.nchunks_initialized < stored.nchunks:  # They are on some worker's own disk.
+        raise OSError(
+            f"the workers do not share the folder of {path.name}: "
+            "write to one that they do, or to Parquet, which this process writes"
+        )
 
 
 def _write_geotiff(labels: Any, path: Path) -> None:

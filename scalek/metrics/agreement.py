@@ -13,6 +13,8 @@ from scalek.data.labels import Labels
 from scalek.data.pairs import fold_pairs
 from scalek.metrics.contingency import Contingency
 
+_MOST_EPS = 1e-3  # What `contingency_matrix` may have added to whole counts.
+
 
 def agreement_scores(
     labels_true: Any, labels_pred: Any, *, ignore_label: Any = None
@@ -82,7 +84,10 @@ def mutual_info_score(
         return _table(labels_true, labels_pred, ignore_label).mutual_info()
     from scipy.sparse import coo_array
 
-    cells = coo_array(contingency).astype(np.int64)  # Whole counts, as in scikit-learn.
+    cells = coo_array(contingency, dtype=np.float64)
+    if not ((cells.data >= 0) & (cells.data < np.floor(cells.data) + _MOST_EPS)).all():
+        raise ValueError("contingency must hold counts: whole numbers that are not negative")
+    cells = cells.astype(np.int64)
     cells.eliminate_zeros()
     true, pred = map(Labels, map(np.arange, cells.shape), cells.coords)
     return Contingency.count(true, pred, cells.data).mutual_info()

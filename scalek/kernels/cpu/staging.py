@@ -36,6 +36,7 @@ from scalek.kernels.cpu.tiles import WIDE_PANELS, transpose, transposed
 NO_WEIGHTS = np.empty(0)
 _HALF = np.dtype([("bits", np.uint16)])  # Numba has no float16, so it travels as a record.
 _STAGED_BYTES = 4 * 1024
+_LEAST_SQUARES = 1e-25  # Below this, float32 may have lost some of the terms.
 _ROWS_AHEAD, _COLUMN_AHEAD = 4096, 256  # Bytes that memory is asked for before they are read.
 
 
@@ -270,9 +271,22 @@ def _project(rows: Host, count: int, n_features: int, centred: bool) -> None:
             values = where(wanted, load(rows, (r, j)) - pivot - mean, 0)
             squares = fma(values, values, squares)
             store(rows, (r, j), values)
+        if not _LEAST_SQUARES < total(squares) < np.inf:
+            _normalize_precisely(rows, r, n_features)
+            continue
         scale = 1 / np.sqrt(total(squares))
         for j in range(0, n_features, lanes):
             store(rows, (r, j), load(rows, (r, j)) * scale)
+
+
+@helper
+def _normalize_precisely(rows: Host, r: int, n_features: int) -> None:
+    """For a row whose squares overflow or vanish in float32."""
+    squares = 0.0
+    for j in range(n_features):
+        squares += np.float64(rows[r, j]) * rows[r, j]
+    for j in range(n_features):
+        rows[r, j] *= np.sqrt(squares) / squares  # NaN, and not 0, if it overflows here too.
 
 
 @helper

@@ -108,7 +108,7 @@ def _norms(source: Source, norms: Tensor, CENTRED: tl.constexpr, TILE: tl.conste
     rows, live = consecutive(tl.program_id(0) * TILE.rows, source.n_rows, TILE.rows)
     columns = tl.arange(0, TILE.features)[None, :]
     first = tl.zeros((TILE.rows,), source.arithmetic)
-    mean, squares = first, first
+    mean, squares = first, first.to(tl.float64)  # Or they might overflow or vanish.
     if CENTRED:  # Taking away the first value leaves a constant row exactly zero.
         first = read(source, rows, 0)
         for j in range(0, source.n_features, TILE.features):
@@ -117,11 +117,12 @@ def _norms(source: Source, norms: Tensor, CENTRED: tl.constexpr, TILE: tl.conste
         mean /= source.n_features
     for j in range(0, source.n_features, TILE.features):
         offsets = read(source, rows[:, None], j + columns) - first[:, None] - mean[:, None]
-        squares += tl.sum(tl.where(j + columns < source.n_features, offsets * offsets, 0), 1)
+        precise = tl.where(j + columns < source.n_features, offsets, 0).to(tl.float64)
+        squares += tl.sum(precise * precise, 1)
     places = norms + rows.to(tl.int64) * 3
     tl.store(places, first, live)
     tl.store(places + 1, mean, live)
-    tl.store(places + 2, 1 / tl.sqrt(squares.to(tl.float64)), live)
+    tl.store(places + 2, tl.sqrt(squares) / squares, live)  # NaN for 0, and for infinity.
 
 
 @triton.jit

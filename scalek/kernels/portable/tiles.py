@@ -26,8 +26,10 @@ def points_in(block: Block, rows: Array) -> Array:
         points = points - points[:, :1]  # A constant row becomes exactly zero.
         points = points - xp.mean(points, axis=1, keepdims=True)
     if space.projection:
+        points = xp.astype(points, xp.float64)  # Or the squares might overflow or vanish.
         lengths = xp.sqrt(xp.sum(points * points, axis=1, keepdims=True))
-        points = points / xp.where(lengths > 0, lengths, xp.nan)
+        lengths = xp.where((lengths > 0) & (lengths < xp.inf), lengths, xp.nan)
+        points = xp.astype(points / lengths, shift.dtype)
     return xp.astype(points, xp.float64)
 
 
