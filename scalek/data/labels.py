@@ -74,6 +74,8 @@ def _encode_lazy(labels: Array, ignore_label: Any) -> Labels:
 
     def codes_of(chunk: Array) -> Host:
         local = encode(chunk)
+        if len(local.classes) == len(classes):
+            return local.codes
         return _renumber(local.codes, pd.Index(classes).get_indexer(pd.Index(local.classes)))
 
     classes_of = dask.delayed(lambda chunk: encode(chunk).classes)
