@@ -169,9 +169,10 @@ def test_parquet_as_a_file_a_folder_and_a_glob(tmp_path):
 
 def test_hidden_folders_are_not_part_of_a_parquet_dataset(tmp_path):
     root = tmp_path / "_rows"
-    for number, folder in enumerate(["_year=1", "_temporary/0", ".trash"]):
+    for number, folder in enumerate(["_year=1", "_temporary/0", ".trash", ".year=2"]):
         (root / folder).mkdir(parents=True)
         pd.DataFrame({"x": [number + 0.5]}).to_parquet(root / folder / "part-0.parquet")
+    (root / "_year=1" / ".part=0.crc").write_text("not Parquet")
     assert open_data(root, columns="x").values.tolist() == [[0.5]]
 
 
@@ -254,10 +255,14 @@ def test_written_labels_read_back_with_their_gaps(put, tmp_path, kind):
     assert silhouette_score(BLOBS, stored) == pytest.approx(silhouette_score(BLOBS, expected))
 
 
-@pytest.mark.parametrize(("labels", "message"), [([0.5], "integers"), ([0, -2], "cluster numbers")])
-def test_only_cluster_numbers_are_written(tmp_path, labels, message):
+@pytest.mark.parametrize("kind", ["csv", "parquet", "npy", "h5"])
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [([0.5], "integers"), ([0, -2], "cluster numbers"), ([0, 2**32], "cluster numbers")],
+)
+def test_only_cluster_numbers_are_written(tmp_path, labels, message, kind):
     with pytest.raises((TypeError, ValueError), match=message):
-        write_labels(labels, tmp_path / "labels.csv")
+        write_labels(labels, tmp_path / f"labels.{kind}")
     assert not list(tmp_path.iterdir())
 
 

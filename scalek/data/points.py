@@ -149,7 +149,7 @@ def measure(table: Table) -> Points:
 
 def _points(table: Table, found: Census, summary: Moments) -> Points:
     pilot = found.pilot or [(summary.means[:0], summary.weights[:0])]
-    rows, weights = pilot[0] if len(pilot) == 1 else map(np.concatenate, zip(*pilot, strict=True))
+    rows, weights = map(np.concatenate, zip(*pilot, strict=True))
     return Points(
         **{name: getattr(table, name) for name in _TABLE_FIELDS},
         sizes=found.sizes,

@@ -68,7 +68,9 @@ def _dataset(path: str) -> Any:
 
 def _is_hidden(file: str) -> bool:
     """Such as Spark's _temporary folder, but not a partition such as _year=2020."""
-    return any(part.startswith(("_", ".")) and "=" not in part for part in file.split("/"))
+    *folders, name = file.split("/")
+    parts = [name, *(part for part in folders if part.startswith(".") or "=" not in part)]
+    return any(part.startswith(("_", ".")) for part in parts)
 
 
 def _natural_order(file: str) -> list[Any]:

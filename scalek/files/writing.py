@@ -58,7 +58,9 @@ def _on_host(labels: Any) -> Any:
         data = _on_host(labels.data)  # xarray imports Dask to replace it, which takes time.
         return labels if data is labels.data else labels.copy(deep=False, data=data)
     if is_dask_array(labels):
-        return with_known_chunks(labels).map_blocks(to_host, meta=np.empty(0, labels.dtype))
+        if not isinstance(labels._meta, np.ndarray):
+            labels = labels.map_blocks(to_host, meta=np.empty(0, labels.dtype))
+        return with_known_chunks(labels)
     return to_host(labels) if is_array_api_obj(labels) else np.asarray(labels)
 
 
@@ -78,12 +80,19 @@ def label_chunks(labels: Any) -> Iterator[Host]:
     flat = (labels.data if hasattr(labels, "dims") else labels).reshape(-1)
     if not is_dask_array(flat):
         for start in range(0, len(flat), _CHUNK_ROWS):
-            yield np.ma.filled(flat[start : start + _CHUNK_ROWS], -1)
+            yield _cluster_numbers(flat[start : start + _CHUNK_ROWS])
         return
     n_rows = min(8 * _CHUNK_ROWS, current().planning_memory // 128)  # Each is copied a few times.
     step = max(2 * current().n_threads, n_rows // max(flat.chunks[0]))
     for first in range(0, flat.numblocks[0], step):
-        yield np.ma.filled(flat.blocks[first : first + step].compute(), -1)
+        yield _cluster_numbers(flat.blocks[first : first + step].compute())
+
+
+def _cluster_numbers(labels: Host) -> Host:
+    filled = np.ma.filled(labels, -1)
+    if len(filled) and not -1 <= filled.min() <= filled.max() < MAX_LABELS:
+        raise ValueError(f"labels must be cluster numbers below {MAX_LABELS:,}, or -1")
+    return filled
 
 
 def _write_text(labels: Any, path: Path) -> None:
@@ -92,8 +101,6 @@ def _write_text(labels: Any, path: Path) -> None:
     with fsspec.filesystem("file").open(str(path), "wb", compression="infer") as file:
         file.write(f"{_NAME}\n".encode())
         for chunk in label_chunks(labels):
-            if len(chunk) and not -1 <= chunk.min() <= chunk.max() < MAX_LABELS:
-                raise ValueError(f"labels must be cluster numbers below {MAX_LABELS:,}, or -1")
             # A blank line would be skipped by most readers, so a null is an empty quoted field.
             lines = [*(b"%d\n" % label for label in range(chunk.max(initial=0) + 1)), b'""\n']
             file.write(np.array(lines)[chunk].tobytes().replace(b"\0", b""))
@@ -132,7 +139,7 @@ def _on_grid(labels: Any) -> Any:
             filled = labels.map_blocks(np.ma.filled, -1, meta=np.empty(0, np.int32))
         else:
             filled = np.ma.filled(labels, -1)
-        labels = xr.DataArray(filled, dims="row", name=_NAME, attrs={"_FillValue": np.int32(-1)})
+        labels = xr.DataArray(filled, dims="row", attrs={"_FillValue": np.int32(-1)})
     even = {dim: max(sizes) for dim, sizes in labels.chunksizes.items()}  # As stores need them.
     return (labels.chunk(even) if labels.chunks else labels).rename(_NAME)
 

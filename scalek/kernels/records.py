@@ -36,13 +36,13 @@ class Moments(NamedTuple):
         """Combine by Chan's rule, which takes no difference of large sums."""
         weights = self.weights + other.weights
         share = (other.weights / np.where(weights > 0, weights, 1))[:, None]
-        squares = other.means - self.means
-        means = squares * share
-        squares *= means
+        gap = other.means - self.means
+        step = gap * share
+        squares = np.multiply(gap, step, out=gap)  # In place, as in `around`.
         squares *= self.weights[:, None]
         squares += self.squares
         squares += other.squares
-        means += self.means
+        means = np.add(step, self.means, out=step)
         return Moments(
             self.counts + other.counts,
             weights,

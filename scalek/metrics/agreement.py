@@ -85,7 +85,8 @@ def mutual_info_score(
     from scipy.sparse import coo_array
 
     cells = coo_array(contingency, dtype=np.float64)
-    if not ((cells.data >= 0) & (cells.data < np.floor(cells.data) + _MOST_EPS)).all():
+    counts = cells.data
+    if not ((counts >= 0) & (counts < np.inf) & (np.modf(counts)[0] < _MOST_EPS)).all():
         raise ValueError("contingency must hold counts: whole numbers that are not negative")
     cells = cells.astype(np.int64)
     cells.eliminate_zeros()
